@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: lab test test-full test-slow lint bench
+
+$(READY): requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt -e .
+	touch $@
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks/00_tour.ipynb $(LAB_FLAGS)
+
+test: $(READY)
+	$(BIN)/pytest -n 2 -m "not full"
+
+test-slow: $(READY)
+	$(BIN)/pytest -n 2 -m full
+
+test-full: test test-slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks

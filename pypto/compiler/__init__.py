@@ -1,0 +1,1 @@
+"""Turns a Program into a Plan for one target. `driver.compile_program` runs the passes."""

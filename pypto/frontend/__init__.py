@@ -1,0 +1,1 @@
+"""Turns Python functions into Programs, and calls into launches."""

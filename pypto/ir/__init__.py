@@ -1,0 +1,1 @@
+"""The tensor IR: what a kernel means, independent of any target."""
