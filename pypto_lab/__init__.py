@@ -1,0 +1,1 @@
+"""The notebook workbench for PyPTO: the `%%pypto` magic, linked views and tuning."""
