@@ -1,0 +1,1 @@
+"""The record of a launch, and the files that hold one."""
