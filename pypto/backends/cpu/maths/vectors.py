@@ -1,0 +1,278 @@
+"""Vector arithmetic written as Python expressions and recorded as the text of an LLVM function."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pypto.backends.cpu.machine import Machine
+
+_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+
+
+def float32(number: float) -> float:
+    return struct.unpack("f", struct.pack("f", number))[0]
+
+
+def shuffle_mask(positions: Sequence[int]) -> str:
+    return f"<{len(positions)} x i32> <{', '.join(f'i32 {i}' for i in positions)}>"
+
+
+class Body:
+    """The instructions of one function on vectors of one width."""
+
+    def __init__(self, name: str, width: int, machine: Machine) -> None:
+        self.name = name
+        self.width = width
+        self.machine = machine
+        self.lines = ["entry:"]
+        self.block = "entry"
+        self.helpers: list[str] = []
+        """Top-level definitions and declarations that the instructions refer to."""
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"  {name} = {instruction}")
+        return name
+
+    def emit(self, element: str, instruction: str) -> Vector:
+        return Vector(self, element, self.assign(instruction))
+
+    def enter(self, block: str, branch: str) -> None:
+        """Ends the current block with `branch` and starts the next."""
+        self.lines += [f"  br {branch}", f"{block}:"]
+        self.block = block
+
+    def constant(self, element: str, number: float) -> Vector:
+        if element in _FLOAT_BITS:
+            exact = float32(number) if element == "float" else number
+            literal = f"0x{struct.pack('>d', exact).hex()}"
+        else:
+            literal = str(int(number))
+        return Vector(self, element, f"splat ({element} {literal})")
+
+    def define(self, parameters: Sequence[Vector], result: Vector, attributes: str) -> str:
+        signature = f"{result.type} {self.name}({', '.join(map(str, parameters))})"
+        head = f"define internal {signature} nounwind {attributes} {{"
+        return "\n".join([head, *self.lines, f"  ret {result}", "}"])
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """A value. Operators on integers are signed, and comparisons of floats are false for NaN."""
+
+    body: Body
+    element: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def type(self) -> str:
+        return f"<{self.body.width} x {self.element}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in _FLOAT_BITS
+
+    @property
+    def size(self) -> int:
+        """Bits in an element."""
+        return _FLOAT_BITS.get(self.element) or int(self.element[1:])
+
+    def like(self, other: Operand) -> Vector:
+        return other if isinstance(other, Vector) else self.body.constant(self.element, other)
+
+    def binary(self, opcode: str, other: Operand) -> Vector:
+        return self.body.emit(self.element, f"{opcode} {self}, {self.like(other).name}")
+
+    def compare(self, predicate: str, other: Operand) -> Vector:
+        opcode = "fcmp" if self.is_float else "icmp"
+        return self.body.emit("i1", f"{opcode} {predicate} {self}, {self.like(other).name}")
+
+    def convert(self, opcode: str, element: str) -> Vector:
+        if element == self.element:
+            return self
+        return self.body.emit(element, f"{opcode} {self} to <{self.body.width} x {element}>")
+
+    def intrinsic(self, name: str, *others: Operand) -> Vector:
+        arguments = ", ".join(str(self.like(x)) for x in (self, *others))
+        return self.body.emit(self.element, f"call {self.type} @llvm.{name}({arguments})")
+
+    def bits(self) -> Vector:
+        return self.convert("bitcast", f"i{self.size}")
+
+    def as_float(self) -> Vector:
+        return self.convert("bitcast", {16: "half", 32: "float", 64: "double"}[self.size])
+
+    def equals(self, other: Operand) -> Vector:
+        return self.compare("oeq" if self.is_float else "eq", other)
+
+    def is_nan(self) -> Vector:
+        return self.compare("uno", 0.0)
+
+    def at_most(self, limit: Operand) -> Vector:
+        """The smaller of the two, keeping a NaN of this one: a single instruction on x86."""
+        return select(self > limit, limit, self)
+
+    def at_least(self, limit: Operand) -> Vector:
+        return select(self < limit, limit, self)
+
+    def any(self) -> str:
+        return self.body.assign(f"call i1 @llvm.vector.reduce.or({self})")
+
+    def __add__(self, other: Operand) -> Vector:
+        return self.binary("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Operand) -> Vector:
+        return self.binary("fsub" if self.is_float else "sub", other)
+
+    def __rsub__(self, other: float) -> Vector:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Vector:
+        return self.binary("fmul" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Operand) -> Vector:
+        return self.binary("fdiv", other)
+
+    def __rtruediv__(self, other: float) -> Vector:
+        return self.like(other) / self
+
+    def __neg__(self) -> Vector:
+        return self.body.emit(self.element, f"fneg {self}") if self.is_float else 0 - self
+
+    def __abs__(self) -> Vector:
+        return self.intrinsic("fabs") if self.is_float else select(self < 0, -self, self)
+
+    def __and__(self, other: Operand) -> Vector:
+        return self.binary("and", other)
+
+    def __or__(self, other: Operand) -> Vector:
+        return self.binary("or", other)
+
+    def __xor__(self, other: Operand) -> Vector:
+        return self.binary("xor", other)
+
+    def __invert__(self) -> Vector:
+        return self ^ -1
+
+    def __lshift__(self, other: Operand) -> Vector:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Operand) -> Vector:
+        return self.binary("ashr", other)
+
+    def __lt__(self, other: Operand) -> Vector:
+        return self.compare("olt" if self.is_float else "slt", other)
+
+    def __le__(self, other: Operand) -> Vector:
+        return self.compare("ole" if self.is_float else "sle", other)
+
+    def __gt__(self, other: Operand) -> Vector:
+        return self.compare("ogt" if self.is_float else "sgt", other)
+
+    def __ge__(self, other: Operand) -> Vector:
+        return self.compare("oge" if self.is_float else "sge", other)
+
+
+Operand = Vector | float
+
+
+def select(condition: Vector, yes: Operand, no: Operand) -> Vector:
+    typed = yes if isinstance(yes, Vector) else no
+    assert isinstance(typed, Vector)
+    return typed.body.emit(
+        typed.element, f"select {condition}, {typed.like(yes)}, {typed.like(no)}"
+    )
+
+
+def fma(a: Vector, b: Operand, c: Operand) -> Vector:
+    """`a * b + c`, rounded once where the machine can."""
+    return a.intrinsic("fmuladd", b, c)
+
+
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """Horner's rule. The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def per_register(call: str, *operands: Vector) -> Vector:
+    """Applies an instruction that exists for whole FP32 registers only, to a multiple of them.
+
+    `call` has a `{}` for the operands.
+    """
+    body = operands[0].body
+    lanes = body.machine.lanes
+    parts = []
+    for start in range(0, body.width, lanes):
+        mask = shuffle_mask(range(start, start + lanes))
+        pieces = [body.assign(f"shufflevector {x}, {x.type} poison, {mask}") for x in operands]
+        parts.append(body.assign(call.format(", ".join(f"<{lanes} x float> {p}" for p in pieces))))
+    while len(parts) > 1:
+        half, mask = f"<{lanes} x float>", shuffle_mask(range(2 * lanes))
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [body.assign(f"shufflevector {half} {a}, {half} {b}, {mask}") for a, b in pairs]
+        lanes *= 2
+    return Vector(body, "float", parts[0])
+
+
+def repeat(step: Callable[..., tuple[str, Sequence[Vector]]], *initial: Vector) -> Sequence[Vector]:
+    """A do-while loop. `step` maps the state to an `i1` that says to go on, and the next state."""
+    body = initial[0].body
+    before, loop = body.block, f"loop{len(body.lines)}"
+    body.enter(loop, f"label %{loop}")
+    first = len(body.lines)
+    state = [body.emit(x.element, f"phi {x.type} [{x.name}, %{before}]") for x in initial]
+    again, final = step(*state)
+    for offset, x in enumerate(final):
+        body.lines[first + offset] += f", [{x.name}, %{body.block}]"
+    body.enter(f"{loop}.end", f"i1 {again}, label %{loop}, label %{loop}.end")
+    return final
+
+
+def libm(name: str, *operands: Vector) -> Vector:
+    """Calls the C library for each lane, in a loop that is compiled once however often used."""
+    body, element, vector = operands[0].body, operands[0].element, operands[0].type
+    scalar = f"@{name}f" if element == "float" else f"@{name}"
+    function = f"@libm.{name}.{body.width}x{element}"
+    numbers = range(len(operands))
+    extracts = "\n".join(f"  %x{i} = extractelement {vector} %p{i}, i32 %lane" for i in numbers)
+    body.helpers += [
+        f"declare {element} {scalar}({', '.join(element for _ in numbers)})",
+        f"""define internal {vector} {function}({", ".join(f"{vector} %p{i}" for i in numbers)}) \
+nounwind noinline {{
+entry:
+  br label %loop
+loop:
+  %lane = phi i32 [0, %entry], [%next, %loop]
+  %done = phi {vector} [zeroinitializer, %entry], [%result, %loop]
+{extracts}
+  %y = call {element} {scalar}({", ".join(f"{element} %x{i}" for i in numbers)})
+  %result = insertelement {vector} %done, {element} %y, i32 %lane
+  %next = add i32 %lane, 1
+  %again = icmp ult i32 %next, {body.width}
+  br i1 %again, label %loop, label %end
+end:
+  ret {vector} %result
+}}""",
+    ]
+    return body.emit(element, f"call {vector} {function}({', '.join(map(str, operands))})")
+
+
+def rarely(condition: Vector, special: Callable[[], Vector], usual: Vector) -> Vector:
+    """`select(condition, special(), usual)`, which skips `special` when no lane needs it."""
+    body = usual.body
+    before, rare = body.block, f"rare{len(body.lines)}"
+    needed = condition.any()
+    weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
+    body.enter(rare, f"i1 {needed}, label %{rare}, label %{rare}.end, {weights}")
+    mended, last = select(condition, special(), usual), body.block
+    body.enter(f"{rare}.end", f"label %{rare}.end")
+    incoming = f"[{usual.name}, %{before}], [{mended.name}, %{last}]"
+    return body.emit(usual.element, f"phi {usual.type} {incoming}")
