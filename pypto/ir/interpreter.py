@@ -96,7 +96,8 @@ class Interpreter:
             case Probe(action, views, numbers):
                 action([self.array(view).clone() for view in views], self.ints(numbers))
             case Loop(index, start, stop, step, body):
-                for self.numbers[index] in range(*self.ints((start, stop, step))):
+                for position in range(*self.ints((start, stop, step))):
+                    self.numbers[index] = position
                     self.run(body)
             case If(condition, then, otherwise):
                 self.run(then if self.number(condition) else otherwise)

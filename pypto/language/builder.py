@@ -1,0 +1,244 @@
+"""Collects the statements of the program being traced."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from pypto.ir import primitives as prim
+from pypto.ir import scalars
+from pypto.ir.dtypes import INT64, DataType
+from pypto.ir.errors import FeError, PyptoError
+from pypto.ir.program import Alloc, Body, Check, Op, ReadScalar, Statement, WriteScalar
+from pypto.ir.scalars import Expr, Scalar, Var
+from pypto.ir.source import Origin, Settings, Source
+from pypto.ir.values import Buffer, Region, Scalars, Value, View
+from pypto.language.callers import user_source
+
+if TYPE_CHECKING:
+    from pypto.language.loops import OpenLoop
+    from pypto.language.places import Snapshot
+
+MAX_OPS = 200_000
+"""Per trace, repeated passes over loop bodies included."""
+
+
+class Draft(NamedTuple):
+    """A loop or branch whose bodies can still be added to: `make(*bodies)` finishes it."""
+
+    make: Callable[..., Statement]
+    scopes: Sequence[Scope]
+
+
+@dataclass(eq=False)
+class Scope:
+    """A body under construction."""
+
+    parent: Scope | None
+    statements: list[Statement | Draft] = field(default_factory=list)
+    is_open: bool = False
+    is_abandoned: bool = False
+    is_spliced: bool = False
+
+    @property
+    def home(self) -> Scope:
+        """The scope that now holds this one's statements."""
+        return self.parent.home if self.is_spliced and self.parent else self
+
+    def chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    def splice(self) -> None:
+        """Moves the statements to the end of the parent, as if traced there."""
+        assert self.parent
+        self.parent.statements += self.statements
+        self.is_spliced = True
+
+    def finish(self) -> Body:
+        return tuple(
+            item.make(*(scope.finish() for scope in item.scopes))
+            if isinstance(item, Draft)
+            else item
+            for item in self.statements
+        )
+
+
+class Builder:
+    """One trace. `settings()` gives the options in force; `outermost` is where call paths end."""
+
+    def __init__(self, settings: Callable[[], Settings], outermost: FrameType) -> None:
+        self.settings = settings
+        self.outermost = outermost
+        self.root = self.scope = Scope(None, is_open=True)
+        self.owners: dict[Value | Var | Buffer | Expr, Scope] = {}
+        """Where each value, variable and buffer is defined, and each condition checked."""
+        self.bindings: dict[Var, Scalar] = {}
+        """The sizes that `frontend.dynamic` symbols stand for."""
+        self.shared: set[Buffer] = set()
+        """Buffers that more than one tensor sees, so that a move must write through."""
+        self.copies: set[Buffer] = set()
+        """Buffers that hold a copy of one of several shared ones: a write would be lost."""
+        self.spills: dict[Value, View] = {}
+        self.loops: list[OpenLoop] = []
+        self.snapshots: list[Snapshot] = []
+        self.operation: tuple[str, Source] | None = None
+        self.pending: PyptoError | None = None
+        """A mistake found where raising is impossible, such as a `break` out of a loop."""
+        self._escaped: dict[Any, Any] = {}
+        self._ops = 0
+
+    def source(self) -> Source:
+        return self.operation[1] if self.operation else user_source(self.outermost)
+
+    def append(self, statement: Statement | Draft) -> None:
+        if self.pending:
+            raise self.pending
+        self.scope.statements.append(statement)
+
+    def define(self, thing: Any) -> Any:
+        self.owners[thing] = self.scope
+        return thing
+
+    def op(self, primitive: prim.Primitive, operands: Sequence[Value], result: Value | None) -> Any:
+        self._ops += 1
+        if self._ops > MAX_OPS:
+            fail(
+                f"The kernel has over {MAX_OPS:,} operations. A Python loop is unrolled while "
+                "tracing; use pypto.loop for a long one."
+            )
+        name = self.operation[0] if self.operation else "carry"
+        origin = Origin(self._ops, name, self.source(), self.settings())
+        self.append(Op(primitive, tuple(operands), result, origin))
+        return result and self.define(result)
+
+    def allocate(self, buffer: Buffer, zeroed: bool = True) -> View:
+        self.append(Alloc(self.define(buffer), zeroed, self.source()))
+        return buffer.view
+
+    def check(self, condition: Scalar, message: str, *values: Scalar) -> None:
+        """Fails with `message.format(*values)`: now if the condition is constant, else at launch."""
+        if isinstance(condition, int):
+            if not condition:
+                fail(message.format(*values))
+        elif condition not in self.owners or not self.sees(condition):
+            condition, *shown = self.visible((condition, *values))
+            self.append(Check(condition, message, tuple(shown), self.source()))
+            if not isinstance(condition, Var | int):
+                self.define(condition)
+
+    def read(self, view: View, indices: Scalars, name: str, limits: tuple[int, int]) -> Var:
+        var = self.define(Var(name, *limits))
+        self.append(ReadScalar(var, view, indices, self.source()))
+        return var
+
+    def write(self, view: View, indices: Scalars, value: Scalar) -> None:
+        self.append(WriteScalar(view, indices, value, self.source()))
+
+    def cell(self, name: str) -> View:
+        return self.allocate(Buffer(name, (1,), INT64, "scalar"))
+
+    @contextlib.contextmanager
+    def at(self, scope: Scope) -> Iterator[None]:
+        """Appends to another scope for a while, seeing just what its last statement sees."""
+        previous = self.scope
+        self.move_to(scope.home)
+        try:
+            yield
+        finally:
+            self.move_to(previous)
+
+    def move_to(self, scope: Scope) -> None:
+        for left in self.scope.chain():
+            left.is_open = False
+        for entered in scope.chain():
+            entered.is_open = True
+        self.scope = scope
+
+    def sees(self, thing: Value | Buffer | Expr) -> bool:
+        return thing in self.owners and self.owners[thing].home.is_open
+
+    def sees_all(self, items: Iterable[Scalar]) -> bool:
+        return all(map(self.sees, scalars.variables(items)))
+
+    def visible(self, items: Iterable[Scalar]) -> Scalars:
+        """The scalars, in terms of variables that the current scope sees."""
+        items = tuple(items)
+        hidden = [var for var in scalars.variables(items) if not self.sees(var)]
+        if not hidden:
+            return items
+        hidden.sort(key=lambda var: var.serial)
+        replacements = {var: self._recover(var) for var in hidden}
+        return tuple(scalars.substitute(item, replacements) for item in items)
+
+    def _recover(self, var: Var) -> Scalar:
+        if var not in self.owners:
+            return self.bindings.get(var, 0)
+        if not self.sees(self._escaped.get(var, var)):
+            inner, outer = self.way_out(var)
+            with self.at(outer):
+                cell = self._allocate_first(Buffer(var.name, (1,), INT64, "scalar"))
+                with self.at(inner):
+                    self.write(cell, (0,), var)
+                limits = min(var.low, 0), max(var.high, 0)
+                self._escaped[var] = self.read(cell, (0,), var.name, limits)
+        return self._escaped[var]
+
+    def visible_value(self, value: Value) -> Value:
+        """The value; or, if it was left behind in a loop or branch, its last contents or zeros."""
+        if self.sees(value):
+            return value
+        if not self.sees(self._escaped.get(value, value)):
+            inner, outer = self.way_out(value)
+            with self.at(outer):
+                view = self._allocate_first(Buffer(value.name, value.shape, value.dtype, "local"))
+                origin = (0,) * len(value.shape)
+                with self.at(inner):
+                    self.op(prim.Store(Region(view, origin, value.valid)), (value,), None)
+                valid = tuple(map(scalars.clamp, self.visible(value.valid), value.shape))
+                loaded = Value(value.shape, value.dtype, valid, value.name)
+                self._escaped[value] = self.op(prim.Load(Region(view, origin, valid)), (), loaded)
+        return self._escaped[value]
+
+    def way_out(self, thing: Value | Var | Buffer) -> tuple[Scope, Scope]:
+        """The closed scope that defines `thing`, and the nearest open one around it."""
+        inner = self.owners.get(thing)
+        if inner is None or any(scope.is_abandoned for scope in inner.chain()):
+            fail(
+                "This value comes from another kernel, or from an earlier iteration by a route "
+                "that pypto cannot follow. Keep it in a local variable or write it with `t[:] = v`."
+            )
+        return inner, next(scope for scope in inner.chain() if scope.is_open)
+
+    def _allocate_first(self, buffer: Buffer) -> View:
+        self.scope.statements.insert(0, Alloc(self.define(buffer), True, self.source()))
+        return buffer.view
+
+    def new_value(self, shape: Iterable[int], dtype: DataType, valid: Iterable[Scalar]) -> Value:
+        return Value(tuple(shape), dtype, self.visible(valid))
+
+
+active: contextvars.ContextVar[Builder | None] = contextvars.ContextVar("builder", default=None)
+
+
+def current() -> Builder:
+    builder = active.get()
+    if builder is None:
+        fail("This works only inside a @pypto.jit kernel or a `with pypto.function(...)` block.")
+    return builder
+
+
+def here() -> Source:
+    builder = active.get()
+    return builder.source() if builder else user_source()
+
+
+def fail(message: str, kind: type[PyptoError] = FeError) -> NoReturn:
+    """Raises at the user's line."""
+    raise kind(message, here())
