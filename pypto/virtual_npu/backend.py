@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
 from pypto.virtual_npu.state import announce, state
 from pypto.virtual_npu.tensor import run
@@ -53,15 +53,34 @@ def register() -> None:
     npu = vars(torch).pop("npu")
     for owner, _ in _METHODS:
         del owner.npu
-    _setup_privateuseone_for_python_backend("npu", npu)
+    torch.utils.rename_privateuse1_backend("npu")
+    torch.utils.generate_methods_for_privateuse1_backend()
+    torch._register_device_module("npu", npu)
+    torch._C._acc.register_python_privateuseone_hook(backend_registration._DummyPrivateUse1Hook())
     attach(npu)
 
     everything, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     everything.fallback(run, "PrivateUse1")
     for name in _DIRECT_OPS:
-        op = functools.reduce(getattr, name.split("."), torch.ops.aten)
+        op: Any = functools.reduce(getattr, name.split("."), torch.ops.aten)
         aten.impl(op, functools.partial(run, op), "PrivateUse1")
     _libraries.extend([everything, aten])
+
+
+@functools.cache
+def _lazy_init() -> None:
+    """Torch calls this before it makes the first npu tensor.
+
+    With a device guard, autograd starts a device thread, and a forked child can no longer run
+    `backward`. So programs that never use the device never get one.
+    """
+    torch._C._acc.register_python_privateuseone_device_guard(
+        backend_registration._DummyDeviceGuard()
+    )
+    # That thread serves only npu:0, and only if no `backward` has run yet.
+    torch.autograd.set_multithreading_enabled(False)
+    # Data loaders pin their batches for an available device. Any host memory suits this one.
+    _libraries[-1].impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
 
 
 def select() -> None:
@@ -71,8 +90,7 @@ def select() -> None:
             return
         if not _libraries:
             register()
-        # Data loaders now pin their batches. Any host memory is in this device's reach.
-        _libraries[-1].impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
+        _lazy_init()
         state.selected = True
         announce()
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from pypto.chips import get_chip
 from pypto.virtual_npu import backend
 from pypto.virtual_npu.backend import Device
 from pypto.virtual_npu.graphs import NPUGraph, graph, graph_pool_handle, is_capturing
@@ -23,6 +24,7 @@ __all__ = [
     "NPUGraph",
     "Stream",
     "_is_in_bad_fork",
+    "_lazy_init",
     "aclnn",
     "config",
     "conv",
@@ -33,6 +35,8 @@ __all__ = [
     "device_count",
     "empty_cache",
     "get_amp_supported_dtype",
+    "get_device_name",
+    "get_device_properties",
     "get_rng_state",
     "get_soc_version",
     "graph",
@@ -48,6 +52,7 @@ __all__ = [
     "matmul",
     "max_memory_allocated",
     "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
     "memory_reserved",
     "reset_max_memory_allocated",
@@ -62,6 +67,8 @@ __all__ = [
 ]
 
 _SOC_VERSIONS = {"DAV_1001": 101, "DAV_2201": 220, "DAV_3510": 260}
+# What a 910B1 has. It is reported, not enforced.
+_TOTAL_MEMORY = 64 << 30
 
 # Switches that programs set. They tune a card and change no value here.
 config = SimpleNamespace(allow_internal_format=False)
@@ -85,6 +92,7 @@ def is_available() -> bool:
 
 is_initialized = is_available
 init = backend.select
+_lazy_init = backend._lazy_init
 
 
 def device_count() -> int:
@@ -120,7 +128,23 @@ def synchronize(device: Device = None) -> None:
 
 def get_soc_version() -> int:
     """The code of the chip that `pypto.platform.npuarch` names; 260 is the 950."""
-    return _SOC_VERSIONS[state.arch()]
+    return _SOC_VERSIONS[get_chip(state.arch()).arch]
+
+
+def get_device_name(device: Device = None) -> str:
+    return get_device_properties().name
+
+
+def get_device_properties(device: Device = None) -> SimpleNamespace:
+    """The figures of the chip that `pypto.platform.npuarch` names."""
+    chip = get_chip(state.arch())
+    return SimpleNamespace(
+        name=f"{chip.name} (virtual)",
+        cube_core_num=chip.cube_cores,
+        vector_core_num=chip.vector_cores,
+        L2_cache_size=chip.l2_bytes,
+        total_memory=_TOTAL_MEMORY,
+    )
 
 
 def is_bf16_supported() -> bool:
@@ -253,6 +277,11 @@ def memory_allocated(device: Device = None) -> int:
 
 def max_memory_allocated(device: Device = None) -> int:
     return usage.peak
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """Free and total bytes."""
+    return _TOTAL_MEMORY - usage.current, _TOTAL_MEMORY
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:

@@ -14,7 +14,8 @@ from pypto.virtual_npu.memory import Format, allocation_of
 from pypto.virtual_npu.state import announce, state
 
 _CPU = torch.device("cpu")
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_Key = torch._C.DispatchKey
+_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _TENSOR_DATA: Any = torch._C.TensorBase.data
 # As on a card, only these take CPU tensors beside npu ones.
 _MIXES_DEVICES = {"copy_", "index", "index_put", "index_put_", "_index_put_impl_"}
@@ -45,6 +46,8 @@ class NpuTensor(torch.Tensor):
             dtype=host.dtype,
             device=torch.device("npu", index),
         )
+        torch._C._set_conj(self, host.is_conj())
+        torch._C._set_neg(self, host.is_neg())
         self.host = host
         return self
 
@@ -54,8 +57,13 @@ class NpuTensor(torch.Tensor):
     ) -> Any:
         kwargs = kwargs or {}
         # Inference mode skips autograd, which is where `to`, `reshape` and the like unfold.
-        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
-            return op._op_dk(_COMPOSITE, *args, **kwargs)
+        if _has_kernel(op.name(), _Key.CompositeImplicitAutograd):
+            return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+        # A custom operator gets npu tensors, as on a card, unless it is written for the CPU only.
+        if op.namespace != "aten":
+            for key in (_Key.PrivateUse1, _Key.CompositeExplicitAutograd):
+                if _has_kernel(op.name(), key):
+                    return op._op_dk(key, *args, **kwargs)
         return run(op, *args, **kwargs)
 
     @property
@@ -63,7 +71,7 @@ class NpuTensor(torch.Tensor):
         return _TENSOR_DATA.__get__(self)
 
     @data.setter
-    def data(self, value: NpuTensor) -> None:
+    def data(self, value: Any) -> None:
         # `weight.data = ...` and `Module.half()` swap the memory without dispatching.
         _TENSOR_DATA.__set__(self, value)
         self.host = value.host.detach()
@@ -74,6 +82,9 @@ class NpuTensor(torch.Tensor):
     def untyped_storage(self) -> torch.UntypedStorage:
         return self.host.untyped_storage()
 
+    def record_stream(self, stream: Any) -> None:
+        """No stream outlives a call, so there is nothing to wait for."""
+
     def tolist(self) -> Any:
         return self.cpu().tolist()
 
@@ -82,7 +93,7 @@ class NpuTensor(torch.Tensor):
             raise TypeError(f"Can't convert a tensor on {self.device} to NumPy. Call .cpu() first.")
         return self.detach().cpu().numpy()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         gradient = ", requires_grad=True" if self.requires_grad else ""
         return f"{repr(self.host).removesuffix(')')}, device='{self.device}'{gradient})"
 
@@ -217,3 +228,13 @@ def _record(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     pinned_args, pinned_kwargs = _map_tensors(torch.Tensor.detach, (args, kwargs))
     graphs.capture(replay)
     return results
+
+
+# `torch.compile` must not trace the device's own workings. Its public `disable` would import the
+# whole compiler.
+_frames = torch._C._dynamo.eval_frame
+for _entry in (run, vars(NpuTensor)["__torch_dispatch__"].__func__):
+    _frames.set_code_exec_strategy(
+        _entry.__code__,
+        _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP),
+    )
