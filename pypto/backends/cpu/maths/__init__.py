@@ -54,8 +54,8 @@ def definition(
 ) -> Definition:
     """`fn` is a key of `primitives.ELEMENTWISE`, or `fma`. `width` is a power of two."""
     name = ".".join([f"@{fn}", *(dtype.label for dtype in (*operands, result)), f"x{width}"])
-    body = Body(name, width, machine)
-    parameters = [Vector(body, element_type(d), f"%p{i}") for i, d in enumerate(operands)]
+    body = Body(name, machine)
+    parameters = [Vector(body, element_type(d), width, f"%p{i}") for i, d in enumerate(operands)]
     value = _apply(fn, parameters, operands[-1], result)
     text = (*body.helpers, body.define(parameters, value, "alwaysinline"))
     return Definition(name, value.type, tuple(p.type for p in parameters), text)

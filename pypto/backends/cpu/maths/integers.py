@@ -45,9 +45,9 @@ def fmod(a: Vector, b: Vector, signed: bool) -> Vector:
 
 
 def gcd(a: Vector, b: Vector, signed: bool) -> Vector:
-    def euclid(a: Vector, b: Vector) -> tuple[str, tuple[Vector, Vector]]:
+    def euclid(a: Vector, b: Vector) -> tuple[Vector, tuple[Vector, Vector]]:
         rest = fmod(a, b, signed)
-        return (~rest.equals(0)).any(), (select(b.equals(0), a, b), rest)
+        return (~rest.equals(0)).reduce("or"), (select(b.equals(0), a, b), rest)
 
     divisor, _ = repeat(euclid, a, b)
     return abs(divisor) if signed else divisor

@@ -36,8 +36,7 @@ def _power_of_two(rounded: Vector) -> Vector:
 
 def _scale(x: Vector, rounded: Vector) -> Vector:
     """`x * 2**n` from `n + ROUNDER`, rounded once if it underflows. `abs(n)` is at most 250."""
-    body = x.body
-    if body.machine.lanes == 16 and body.width % 16 == 0:
+    if x.body.machine.lanes == 16 and x.width % 16 == 0:
         call = "call <16 x float> @llvm.x86.avx512.mask.scalef.ps.512"
         return per_register(call + "({}, <16 x float> poison, i16 -1, i32 4)", x, rounded - ROUNDER)
     twice_biased = rounded.bits() + 127

@@ -15,16 +15,19 @@ def float32(number: float) -> float:
     return struct.unpack("f", struct.pack("f", number))[0]
 
 
+def type_name(element: str, width: int) -> str:
+    return f"<{width} x {element}>" if width else element
+
+
 def shuffle_mask(positions: Sequence[int]) -> str:
     return f"<{len(positions)} x i32> <{', '.join(f'i32 {i}' for i in positions)}>"
 
 
 class Body:
-    """The instructions of one function on vectors of one width."""
+    """The instructions of one function."""
 
-    def __init__(self, name: str, width: int, machine: Machine) -> None:
+    def __init__(self, name: str, machine: Machine) -> None:
         self.name = name
-        self.width = width
         self.machine = machine
         self.lines = ["entry:"]
         self.block = "entry"
@@ -36,21 +39,21 @@ class Body:
         self.lines.append(f"  {name} = {instruction}")
         return name
 
-    def emit(self, element: str, instruction: str) -> Vector:
-        return Vector(self, element, self.assign(instruction))
+    def emit(self, element: str, width: int, instruction: str) -> Vector:
+        return Vector(self, element, width, self.assign(instruction))
 
     def enter(self, block: str, branch: str) -> None:
         """Ends the current block with `branch` and starts the next."""
         self.lines += [f"  br {branch}", f"{block}:"]
         self.block = block
 
-    def constant(self, element: str, number: float) -> Vector:
+    def constant(self, element: str, width: int, number: float) -> Vector:
         if element in _FLOAT_BITS:
             exact = float32(number) if element == "float" else number
             literal = f"0x{struct.pack('>d', exact).hex()}"
         else:
             literal = str(int(number))
-        return Vector(self, element, f"splat ({element} {literal})")
+        return Vector(self, element, width, f"splat ({element} {literal})" if width else literal)
 
     def define(self, parameters: Sequence[Vector], result: Vector, attributes: str) -> str:
         signature = f"{result.type} {self.name}({', '.join(map(str, parameters))})"
@@ -64,6 +67,8 @@ class Vector:
 
     body: Body
     element: str
+    width: int
+    """0 for a plain scalar."""
     name: str
 
     def __str__(self) -> str:
@@ -71,7 +76,7 @@ class Vector:
 
     @property
     def type(self) -> str:
-        return f"<{self.body.width} x {self.element}>"
+        return type_name(self.element, self.width)
 
     @property
     def is_float(self) -> bool:
@@ -83,23 +88,29 @@ class Vector:
         return _FLOAT_BITS.get(self.element) or int(self.element[1:])
 
     def like(self, other: Operand) -> Vector:
-        return other if isinstance(other, Vector) else self.body.constant(self.element, other)
+        if isinstance(other, Vector):
+            return other
+        return self.body.constant(self.element, self.width, other)
+
+    def derive(self, element: str, instruction: str) -> Vector:
+        """The result of an instruction that keeps this value's width."""
+        return self.body.emit(element, self.width, instruction)
 
     def binary(self, opcode: str, other: Operand) -> Vector:
-        return self.body.emit(self.element, f"{opcode} {self}, {self.like(other).name}")
+        return self.derive(self.element, f"{opcode} {self}, {self.like(other).name}")
 
     def compare(self, predicate: str, other: Operand) -> Vector:
         opcode = "fcmp" if self.is_float else "icmp"
-        return self.body.emit("i1", f"{opcode} {predicate} {self}, {self.like(other).name}")
+        return self.derive("i1", f"{opcode} {predicate} {self}, {self.like(other).name}")
 
     def convert(self, opcode: str, element: str) -> Vector:
         if element == self.element:
             return self
-        return self.body.emit(element, f"{opcode} {self} to <{self.body.width} x {element}>")
+        return self.derive(element, f"{opcode} {self} to {type_name(element, self.width)}")
 
     def intrinsic(self, name: str, *others: Operand) -> Vector:
         arguments = ", ".join(str(self.like(x)) for x in (self, *others))
-        return self.body.emit(self.element, f"call {self.type} @llvm.{name}({arguments})")
+        return self.derive(self.element, f"call {self.type} @llvm.{name}({arguments})")
 
     def bits(self) -> Vector:
         return self.convert("bitcast", f"i{self.size}")
@@ -120,8 +131,25 @@ class Vector:
     def at_least(self, limit: Operand) -> Vector:
         return select(self < limit, limit, self)
 
-    def any(self) -> str:
-        return self.body.assign(f"call i1 @llvm.vector.reduce.or({self})")
+    def reduce(self, kind: str) -> Vector:
+        """Combines the lanes of an integer vector."""
+        call = f"call {self.element} @llvm.vector.reduce.{kind}({self})"
+        return self.body.emit(self.element, 0, call)
+
+    def shuffle(self, positions: Sequence[int], other: Vector | None = None) -> Vector:
+        """Picks lanes from this vector followed by `other`."""
+        second = other or f"{self.type} poison"
+        instruction = f"shufflevector {self}, {second}, {shuffle_mask(positions)}"
+        return self.body.emit(self.element, len(positions), instruction)
+
+    def regroup(self, element: str) -> Vector:
+        """The same bits as lanes of another size."""
+        width = self.width * self.size // (_FLOAT_BITS.get(element) or int(element[1:]))
+        return self.body.emit(element, width, f"bitcast {self} to {type_name(element, width)}")
+
+    def splat(self, width: int) -> Vector:
+        insert = f"insertelement <1 x {self.element}> poison, {self}, i32 0"
+        return self.body.emit(self.element, 1, insert).shuffle([0] * width)
 
     def __add__(self, other: Operand) -> Vector:
         return self.binary("fadd" if self.is_float else "add", other)
@@ -142,7 +170,7 @@ class Vector:
         return self.like(other) / self
 
     def __neg__(self) -> Vector:
-        return self.body.emit(self.element, f"fneg {self}") if self.is_float else 0 - self
+        return self.derive(self.element, f"fneg {self}") if self.is_float else 0 - self
 
     def __abs__(self) -> Vector:
         return self.intrinsic("fabs") if self.is_float else select(self < 0, -self, self)
@@ -184,9 +212,7 @@ Operand = Vector | float
 def select(condition: Vector, yes: Operand, no: Operand) -> Vector:
     typed = yes if isinstance(yes, Vector) else no
     assert isinstance(typed, Vector)
-    return typed.body.emit(
-        typed.element, f"select {condition}, {typed.like(yes)}, {typed.like(no)}"
-    )
+    return typed.derive(typed.element, f"select {condition}, {typed.like(yes)}, {typed.like(no)}")
 
 
 def fma(a: Vector, b: Operand, c: Operand) -> Vector:
@@ -202,6 +228,14 @@ def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return total
 
 
+def concatenate(parts: Sequence[Vector]) -> Vector:
+    """Joins equal vectors, a power of two of them."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [a.shuffle(range(2 * a.width), b) for a, b in pairs]
+    return parts[0]
+
+
 def per_register(call: str, *operands: Vector) -> Vector:
     """Applies an instruction that exists for whole FP32 registers only, to a multiple of them.
 
@@ -210,37 +244,34 @@ def per_register(call: str, *operands: Vector) -> Vector:
     body = operands[0].body
     lanes = body.machine.lanes
     parts = []
-    for start in range(0, body.width, lanes):
-        mask = shuffle_mask(range(start, start + lanes))
-        pieces = [body.assign(f"shufflevector {x}, {x.type} poison, {mask}") for x in operands]
-        parts.append(body.assign(call.format(", ".join(f"<{lanes} x float> {p}" for p in pieces))))
-    while len(parts) > 1:
-        half, mask = f"<{lanes} x float>", shuffle_mask(range(2 * lanes))
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [body.assign(f"shufflevector {half} {a}, {half} {b}, {mask}") for a, b in pairs]
-        lanes *= 2
-    return Vector(body, "float", parts[0])
+    for start in range(0, operands[0].width, lanes):
+        pieces = ", ".join(str(x.shuffle(range(start, start + lanes))) for x in operands)
+        parts.append(body.emit("float", lanes, call.format(pieces)))
+    return concatenate(parts)
 
 
-def repeat(step: Callable[..., tuple[str, Sequence[Vector]]], *initial: Vector) -> Sequence[Vector]:
+def repeat(
+    step: Callable[..., tuple[Vector, Sequence[Vector]]], *initial: Vector
+) -> Sequence[Vector]:
     """A do-while loop. `step` maps the state to an `i1` that says to go on, and the next state."""
     body = initial[0].body
     before, loop = body.block, f"loop{len(body.lines)}"
     body.enter(loop, f"label %{loop}")
     first = len(body.lines)
-    state = [body.emit(x.element, f"phi {x.type} [{x.name}, %{before}]") for x in initial]
+    state = [x.derive(x.element, f"phi {x.type} [{x.name}, %{before}]") for x in initial]
     again, final = step(*state)
     for offset, x in enumerate(final):
         body.lines[first + offset] += f", [{x.name}, %{body.block}]"
-    body.enter(f"{loop}.end", f"i1 {again}, label %{loop}, label %{loop}.end")
+    body.enter(f"{loop}.end", f"{again}, label %{loop}, label %{loop}.end")
     return final
 
 
 def libm(name: str, *operands: Vector) -> Vector:
     """Calls the C library for each lane, in a loop that is compiled once however often used."""
     body, element, vector = operands[0].body, operands[0].element, operands[0].type
+    width = operands[0].width
     scalar = f"@{name}f" if element == "float" else f"@{name}"
-    function = f"@libm.{name}.{body.width}x{element}"
+    function = f"@libm.{name}.{width}x{element}"
     numbers = range(len(operands))
     extracts = "\n".join(f"  %x{i} = extractelement {vector} %p{i}, i32 %lane" for i in numbers)
     body.helpers += [
@@ -256,23 +287,23 @@ loop:
   %y = call {element} {scalar}({", ".join(f"{element} %x{i}" for i in numbers)})
   %result = insertelement {vector} %done, {element} %y, i32 %lane
   %next = add i32 %lane, 1
-  %again = icmp ult i32 %next, {body.width}
+  %again = icmp ult i32 %next, {width}
   br i1 %again, label %loop, label %end
 end:
   ret {vector} %result
 }}""",
     ]
-    return body.emit(element, f"call {vector} {function}({', '.join(map(str, operands))})")
+    return operands[0].derive(element, f"call {vector} {function}({', '.join(map(str, operands))})")
 
 
 def rarely(condition: Vector, special: Callable[[], Vector], usual: Vector) -> Vector:
     """`select(condition, special(), usual)`, which skips `special` when no lane needs it."""
     body = usual.body
     before, rare = body.block, f"rare{len(body.lines)}"
-    needed = condition.any()
+    needed = condition.reduce("or")
     weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
-    body.enter(rare, f"i1 {needed}, label %{rare}, label %{rare}.end, {weights}")
+    body.enter(rare, f"{needed}, label %{rare}, label %{rare}.end, {weights}")
     mended, last = select(condition, special(), usual), body.block
     body.enter(f"{rare}.end", f"label %{rare}.end")
     incoming = f"[{usual.name}, %{before}], [{mended.name}, %{last}]"
-    return body.emit(usual.element, f"phi {usual.type} {incoming}")
+    return usual.derive(usual.element, f"phi {usual.type} {incoming}")

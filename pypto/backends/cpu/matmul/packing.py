@@ -1,0 +1,64 @@
+"""Copies of operands as words, in the order that the register kernels read them.
+
+Every packer takes `(count, depth, source, stride, target)`: `count` rows of A or columns of B,
+each `depth` elements long. What a word or a panel has beyond those is zero.
+"""
+
+from __future__ import annotations
+
+from pypto.backends.cpu.maths.vectors import Vector, select
+from pypto.backends.cpu.matmul.words import SIGN_BITS, Words
+from pypto.backends.cpu.routines import Function, Pointer, divide_up, smaller, transpose
+
+
+def _packer(words: Words) -> tuple[Function, Vector, Vector, Pointer, Vector, Pointer]:
+    f = Function("pack", words.machine)
+    return f, f.scalar(), f.scalar(), f.pointer(words.source), f.scalar(), f.pointer("i32")
+
+
+def panel_words(words: Words, depth: Vector, width: int) -> Vector:
+    """The distance between panels. It leaves room for a last whole square and a row of sums."""
+    return (divide_up(depth, words.group * words.lanes) * words.lanes + 1) * width
+
+
+def rows(words: Words, pitch: int) -> Function:
+    """Rows of A that run along K, `pitch` words apart."""
+    f, count, depth, source, stride, target = _packer(words)
+    with f.loop(count) as row, f.loop(divide_up(depth, words.group), words.lanes) as word:
+        k = word * words.group
+        value = words.along(source + (row * stride + k), depth - k)
+        (target + (row * pitch + word)).store(value ^ SIGN_BITS if words.offset else value)
+    return f
+
+
+def panels(words: Words, width: int, left: bool = False) -> Function:
+    """Panels of `width` columns, from a source whose rows run across K."""
+    f, count, depth, source, stride, target = _packer(words)
+    distance = panel_words(words, depth, width)
+    with f.loop(divide_up(depth, words.group)) as word, f.loop(divide_up(count, width)) as panel:
+        for lane in range(0, width, words.lanes):
+            column, parts = panel * width + lane, []
+            for member in range(words.group):
+                k = word * words.group + member
+                present = select(k < depth, count - column, 0) if member else count - column
+                parts.append((source + (k * stride + column)).load_first(present, words.lanes))
+            value = words.across(parts)
+            place = target + (panel * distance + word * width + lane)
+            place.store(value ^ SIGN_BITS if left and words.offset else value)
+    return f
+
+
+def turned_panels(words: Words, width: int) -> Function:
+    """The same panels, from a source whose rows run along K. The last row fills a short panel."""
+    f, count, depth, source, stride, target = _packer(words)
+    distance = panel_words(words, depth, width)
+    with f.loop(divide_up(count, width)) as panel, f.loop(width, words.lanes) as lane:
+        first = panel * width + lane
+        starts = [source + smaller(first + i, count - 1) * stride for i in range(words.lanes)]
+        with f.loop(divide_up(depth, words.group), words.lanes) as word:
+            k = word * words.group
+            left = depth - k
+            place = target + (panel * distance + word * width + lane)
+            for i, value in enumerate(transpose([words.along(row + k, left) for row in starts])):
+                (place + i * width).store(value)
+    return f
