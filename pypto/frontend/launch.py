@@ -9,9 +9,10 @@ from pypto.chips import Chip, get_chip
 from pypto.compiler.plan import Plan
 from pypto.frontend.call import Call
 from pypto.frontend.recording import NO_SCOPE, Listener, Scope, Stage, current_scope
-from pypto.ir.errors import PyptoRtError
+from pypto.ir.errors import PyptoError, PyptoRtError
 from pypto.ir.program import Arguments, Program
 from pypto.runs import knobs
+from pypto.runs.files import save_debug_folder
 from pypto.runs.inputs import Inputs, copy_arguments, parameter_tensors
 from pypto.runs.run import Backend, Executable, Run, Tiles, ascend_plan, check_backend
 
@@ -200,8 +201,11 @@ def _launch_recorded(
             after = copy_arguments(arguments) if backend == "npu" else arguments
             on_values(run, parameter_tensors(program, before), parameter_tensors(program, after))
     if _writes_debug_files(program):
-        from pypto.runs.files import save_debug_folder
-
-        save_debug_folder(run)
+        try:
+            save_debug_folder(run)
+        except (OSError, PyptoError) as error:
+            # The kernel has run, and its results must reach the caller.
+            message = f"The debug files of {run.name} were not written. {error}"
+            warnings.warn_explicit(message, RuntimeWarning, *program.source[:2])
     for listener in listeners:
         listener.on_run(run)
