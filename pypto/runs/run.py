@@ -19,8 +19,10 @@ from pypto.ir.errors import FeError, PyptoRtError
 from pypto.ir.program import Arguments, Program
 from pypto.ir.source import TileShape, TileSite
 from pypto.runs import explanations, knobs, values
+from pypto.runs.budgets import over_budget
 from pypto.runs.inputs import Inputs, parameter_tensors
 from pypto.runs.sites import tile_shape
+from pypto.runs.tuned_source import tuned_source
 from pypto.timing import Timeline, Topology
 
 if TYPE_CHECKING:
@@ -80,6 +82,8 @@ class Run:
     """The non-tensor arguments, by name."""
     tiles: Tiles = field(default_factory=dict)
     """The new shape of each site of `program.tile_sites` that `retile` changed."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """What `rerun` has changed in `constants`, by path."""
     retrace: Callable[[Mapping[str, Any], str], Program] | None = None
     """None where the kernel's Python is out of reach, as in a loaded Run."""
     build: Callable[[Program, Backend, Chip, Tiles], Executable] | None = None
@@ -171,6 +175,11 @@ class Run:
         """Every int that `rerun` can change, by a path such as `rows` or `config.tile[1]`."""
         return knobs.find_knobs(self.constants) if self.retrace else {}
 
+    @property
+    def source(self) -> str:
+        """The kernel's text, with its `set_*_tile_shapes` calls edited to this Run's tiles."""
+        return tuned_source(self._traced()[0], self.tiles, self.overrides)
+
     def retile(self, shapes: Mapping[Any, Any]) -> Run:
         """The same trace with other tile shapes.
 
@@ -195,8 +204,9 @@ class Run:
 
         A site stays retiled unless the new values change its traced shape.
         """
-        constants = knobs.override(self.constants, {**(overrides or {}), **more})
-        return self._retraced(constants, self._traced()[1])
+        changes = {**(overrides or {}), **more}
+        traced = self._retraced(knobs.override(self.constants, changes), self._traced()[1])
+        return replace(traced, overrides={**self.overrides, **changes})
 
     def on(self, backend: str | None = None, arch: str | Chip | None = None) -> Run:
         """The same launch on another back end or chip."""
@@ -246,6 +256,27 @@ class Run:
         program, arguments = self._replayable()
         values.replay(program, arguments)
         return parameter_tensors(program, arguments)
+
+    @property
+    def bytes_moved(self) -> int | None:
+        """What all tasks read from and write to global memory. Only the simulator counts it."""
+        if self.timeline.simulation is None:
+            return None
+        return sum(block.bytes_read + block.bytes_written for block in self.explanation.blocks)
+
+    def assert_budget(
+        self,
+        *,
+        latency_us: float | None = None,
+        tasks: int | None = None,
+        bytes_moved: int | None = None,
+        tolerance: float = 0.05,
+    ) -> None:
+        """Raises AssertionError if a figure is over its budget by more than that share of it."""
+        __tracebackhide__ = True  # pytest then points at the caller.
+        budgets = {"latency_us": latency_us, "tasks": tasks, "bytes_moved": bytes_moved}
+        if failure := over_budget(self, budgets, tolerance):
+            raise AssertionError(failure)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Writes `run.json`, `arrays.npz` and Huawei's five debug files, all or nothing."""

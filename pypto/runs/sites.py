@@ -8,6 +8,8 @@ from typing import Any
 from pypto.ir.errors import FeError
 from pypto.ir.source import CubeTile, TileShape, TileSite
 
+SETTERS = {"vector": "set_vec_tile_shapes", "cube": "set_cube_tile_shapes"}
+
 
 def _sizes(given: Any) -> tuple[int, ...]:
     sizes = tuple(map(operator.index, given))

@@ -47,6 +47,7 @@ def describe_run(run: Run) -> dict[str, Any]:
         "inputs": run.inputs and describe_inputs(run.inputs),
         "constants": run.constants,
         "tiles": run.tiles,
+        "overrides": run.overrides,
         "stages": run.plan and run.plan.stages,
         "diagnostics": run.diagnostics,
         "topology": run.topology,
@@ -122,6 +123,7 @@ def restore_run(saved: Mapping[str, Any]) -> Run:
         inputs,
         saved["constants"],
         saved["tiles"],
+        saved["overrides"],
     )
     topology, timeline = saved["topology"], saved["timeline"]
     _check_columns(topology, timeline)
