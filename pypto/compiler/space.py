@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pypto.ir import primitives as prim
-from pypto.ir.program import Op
+from pypto.ir.program import Op, reads, writes
 from pypto.ir.values import Value
 
 Axis = tuple[Value, int]
@@ -143,6 +143,17 @@ def find_space(
         tuple(value.shape[a] for value, a in grid),
         {value: tuple(map(positions.get, found)) for value, found in classes.items()},
     )
+
+
+def conflict(first: Op, second: Op) -> bool:
+    """Whether two ops may touch the same element, one of them writing it."""
+    if first.result and second.result:
+        return False
+    a, b = first.primitive, second.primitive
+    if isinstance(a, prim.Load | prim.Store) and isinstance(b, prim.Load | prim.Store):
+        return not a.region.is_apart_from(b.region)
+    views = [reads(op) + writes(op) for op in (first, second)]
+    return any(x.buffer is y.buffer for x in views[0] for y in views[1])
 
 
 def _same_box(first: Op, second: Op) -> bool:

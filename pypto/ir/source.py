@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -36,6 +37,27 @@ class CubeTile(NamedTuple):
 
 
 TileShape = tuple[int, ...] | CubeTile
+
+
+def _sizes(given: Iterable[Any]) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, given))
+    if any(size <= 0 for size in sizes):
+        raise ValueError(f"Tile sizes must be positive, but got {list(sizes)}.")
+    return sizes
+
+
+def tile_shape(unit: str, given: Sequence[Any]) -> TileShape:
+    """A user's vector sizes, or `(m, k, n[, split_k])`, checked. Hardware limits are not."""
+    if unit == "vector":
+        return _sizes(given)
+    parts: list[Any] = [_sizes(part) for part in given[:3] if isinstance(part, Iterable)]
+    if [len(part) for part in parts] not in ([2, 2, 2], [2, 3, 2]):
+        raise ValueError(
+            f"A cube tile is [L0, L1] for each of m, k and n (k may be [L0, L1 of A, L1 of B]), "
+            f"but got {list(given[:3])}."
+        )
+    m, k, n = parts
+    return CubeTile(m, (k[0], k[1], k[-1]), n, any(given[3:]))
 
 
 @dataclass(frozen=True)

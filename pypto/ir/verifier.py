@@ -1,0 +1,107 @@
+"""Checks the structure that passes and back ends rely on. A failure is a bug in pypto."""
+
+from __future__ import annotations
+
+from pypto.ir import primitives as prim
+from pypto.ir.dtypes import BOOL, DataType
+from pypto.ir.errors import PassError
+from pypto.ir.program import (
+    Alloc,
+    Block,
+    Body,
+    Loop,
+    Op,
+    Program,
+    ReadScalar,
+    Statement,
+    bodies,
+    reads,
+    scalars_of,
+    writes,
+)
+from pypto.ir.scalars import variables
+from pypto.ir.values import Value
+
+
+def verify(program: Program, stage: str) -> None:
+    defined: set[object] = set()
+
+    def visit(body: Body, outer: set[object]) -> None:
+        visible = set(outer)
+        for statement in body:
+            made = _made_by(statement)
+            if problem := _problem(statement, visible) or (
+                not defined.isdisjoint(made) and "something is defined twice"
+            ):
+                source = statement.origin.source if isinstance(statement, Op) else statement.source
+                raise PassError(f"A bug in pypto: at the stage `{stage}`, {problem}.", source)
+            defined.update(made)
+            inner = bodies(statement)
+            for nested in inner:
+                visit(nested, visible.union(made))
+            if not inner:
+                visible.update(made)
+
+    visit(program.body, {*program.buffers, *program.sizes})
+
+
+def _made_by(statement: Statement) -> list[object]:
+    match statement:
+        case Op(result=Value() as made) | Alloc(made) | ReadScalar(made) | Loop(made):
+            return [made]
+        case Block(grid=grid):
+            return [axis.index for axis in grid]
+    return []
+
+
+def _problem(statement: Statement, visible: set[object]) -> str | None:
+    used: list[object] = [*variables(scalars_of(statement))]
+    used += (view.buffer for view in reads(statement) + writes(statement))
+    if isinstance(statement, Op):
+        used += statement.operands
+    if not visible.issuperset(used):
+        return f"{next(x for x in used if x not in visible)} is used where it is not defined"
+    if isinstance(statement, Op) and not _is_well_formed(statement):
+        operands = ", ".join(f"{x.dtype.label}{list(x.shape)}" for x in statement.operands)
+        return f"{statement.primitive} does not make {statement.result} of ({operands})"
+    return None
+
+
+def kind_of(dtype: DataType) -> str:
+    """The letter that `Signature.kinds` has for a dtype."""
+    return "f" if dtype.is_float else "i" if dtype.is_integer else "b" if dtype is BOOL else "o"
+
+
+def _broadcasts(operands: tuple[Value, ...], result: Value) -> bool:
+    return all(
+        len(x.shape) == len(result.shape)
+        and all(a in (1, b) for a, b in zip(x.shape, result.shape, strict=True))
+        for x in operands
+    )
+
+
+def _is_well_formed(op: Op) -> bool:
+    value, operands = op.value, op.operands
+    match op.primitive:
+        case prim.Load(region) | prim.Store(region):
+            return region.view.dtype is value.dtype and len(region.extent) == len(value.shape)
+        case prim.Gather(view, coordinates) | prim.Scatter(view, coordinates):
+            fits = view.dtype is value.dtype and len(coordinates) == len(view.shape)
+            return fits and _broadcasts(operands, value)
+        case prim.Elementwise(fn):
+            signature, typed = prim.ELEMENTWISE[fn], operands[fn == "where" :]
+            return (
+                len(operands) == signature.arity
+                and all(x.dtype is typed[0].dtype for x in typed)
+                and kind_of(typed[0].dtype) in signature.kinds
+                and _broadcasts(operands, value)
+            )
+        case prim.Matmul(a_transposed, b_transposed):
+            a, b = operands
+            return a.dtype is b.dtype and value.shape[-2:] == (
+                a.shape[-2 + a_transposed],
+                b.shape[-1 - b_transposed],
+            )
+        case prim.Reshape():
+            return operands[0].elements == value.elements
+    return True
