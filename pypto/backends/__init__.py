@@ -1,0 +1,1 @@
+"""Each back end runs a Plan. None imports another."""

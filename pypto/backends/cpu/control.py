@@ -1,0 +1,198 @@
+"""Emits a whole kernel: its loops, branches, scalars and local memory, around calls of blocks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from pypto.backends.cpu import effort, loops, runtime
+from pypto.backends.cpu.context import Header, Slot, Status, Worker
+from pypto.backends.cpu.dependence import Dependence
+from pypto.backends.cpu.inspector import Inspector, is_balanced
+from pypto.backends.cpu.machine import Machine
+from pypto.backends.cpu.text import Function
+from pypto.backends.cpu.tiles import tile_closure
+from pypto.backends.cpu.unit import Closure, Unit, read_integer
+from pypto.ir import scalars
+from pypto.ir.program import (
+    Alloc,
+    Block,
+    Body,
+    Check,
+    If,
+    Loop,
+    Probe,
+    Program,
+    ReadScalar,
+    Statement,
+    WriteScalar,
+    reads,
+    walk,
+    writes,
+)
+from pypto.ir.scalars import Scalar
+from pypto.ir.values import Buffer
+
+ENTRY = "kernel"
+TRIPS_PER_THREAD = 8
+"""A loop with fewer iterations than this is collapsed with its inner loops, for balance."""
+_LARGEST_SIZE = 2**60
+
+
+class KernelWriter:
+    """Writes `text`, whose entry takes the buffers' addresses and then the sizes."""
+
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.unit = unit = Unit(machine)
+        self.slots = Slot.FIRST_BUFFER
+        self.uses_threads = False
+        self._free_slots: list[int] = []
+        self._iterations: dict[Loop, Closure] = {}
+        f = Function.closure("variables")
+        arguments = (*(unit.addresses[buffer] for buffer in program.buffers), *program.sizes)
+        for position, var in enumerate(arguments):
+            f.bind(var, f.number(f.read(f.parameters[1], position)))
+        self._body(f, program.body)
+        assert not f.captured, f"{f.captured} are not defined"
+        unit.module.add(f"define i64 @{ENTRY}{f.text()}")
+        self.text = str(unit.module)
+
+    def _body(self, f: Function, body: Body) -> None:
+        released = _last_uses(body)
+        slots: dict[Buffer, int] = {}
+        for position, statement in enumerate(body):
+            if isinstance(statement, Alloc):
+                slots[statement.buffer] = self._allocate(f, statement)
+            else:
+                self._statement(f, statement)
+            self._free_slots += (slots[buffer] for buffer in released[position])
+
+    def _statement(self, f: Function, statement: Statement) -> None:
+        unit = self.unit
+        match statement:
+            case Block():
+                parallel = (
+                    statement.tiles > 1
+                    and not statement.ordered
+                    and effort.cycles([statement]) >= effort.PARALLEL_CYCLES
+                )
+                self._spread(f, tile_closure(unit, statement), statement.tiles, 1, int(parallel))
+            case ReadScalar(var, view, indices):
+                f.bind(var, read_integer(f, unit.element(view, indices), view))
+            case WriteScalar(view, indices, value):
+                bits, number = f"i{8 * view.dtype.bytes}", f.number(value)
+                if bits != "i64":
+                    number = f.value(f"trunc i64 {number} to {bits}")
+                place = f.pointer(unit.element(view, indices))
+                f.emit(f"store {bits} {number}, ptr {place}, align 1")
+            case Check(condition, message, values, source):
+                with f.when(scalars.logical_not(condition)):
+                    unit.fail(f, lambda numbers: message.format(*numbers), values, source)
+            case Probe():
+                self._probe(f, statement)
+            case If(condition, then, otherwise):
+                for taken, branch in (condition, then), (scalars.equal(condition, 0), otherwise):
+                    if branch:
+                        with f.when(taken), f.inner():
+                            self._body(f, branch)
+            case Loop():
+                self._loop(f, statement)
+            case _:
+                raise AssertionError(f"{statement} is outside every block")
+
+    def _allocate(self, f: Function, alloc: Alloc) -> int:
+        buffer = alloc.buffer
+        if not self._free_slots:
+            self._free_slots.append(self.slots)
+            self.slots += 1
+        slot = self._free_slots.pop()
+        what = f"The tensor {buffer.name}"
+        address = self.unit.reserve(f, slot, _bytes(f, buffer), alloc.zeroed, what, alloc.source)
+        f.bind(self.unit.addresses[buffer], f.number(address))
+        return slot
+
+    def _probe(self, f: Function, probe: Probe) -> None:
+        """Hands Python the numbers, then each view's address, shape and strides."""
+        self.unit.probes.append(probe)
+        words = list(probe.numbers)
+        for view in probe.views:
+            words += (self.unit.addresses[view.buffer] + view.start, *view.scalars())
+        callback = f.read(f.read(f.parameters[0], Worker.CONTEXT), Header.PROBE)
+        succeeded = f.call(callback, len(self.unit.probes) - 1, f.outgoing(words))
+        f.leave_if(succeeded - 1, int(Status.CANCELLED))
+
+    def _spread(
+        self, f: Function, closure: Closure, count: Scalar, tasks_each: int, parallel: Scalar
+    ) -> None:
+        self.uses_threads |= parallel != 0
+        function, captured = f.address_of(closure.name), f.outgoing(closure.captured)
+        spread = runtime.spread.link(self.unit.module)
+        status = spread(f, f.parameters[0], function, captured, count, tasks_each, parallel)
+        f.leave_if(status, status)
+
+    def _iteration(self, loop: Loop) -> Closure:
+        if loop not in self._iterations:
+            f = Function.closure("variables")
+            loops.bind_index(f, loop, f.parameters[2])
+            self._body(f, loop.body)
+            self._iterations[loop] = self.unit.closure("iteration", f)
+        return self._iterations[loop]
+
+    def _loop(self, f: Function, loop: Loop) -> None:
+        dependence, trips = Dependence(loop), effort.trips(loop)
+        enough = max(-(-effort.PARALLEL_CYCLES // effort.cycles(loop.body)), 2)
+        if not dependence.is_hopeful or (trips is not None and trips < enough):
+            with loops.sequential(f, loop):
+                self._body(f, loop.body)
+            return
+        self.uses_threads = True
+        iteration, count, worker = self._iteration(loop), loops.trip_count(f, loop), f.parameters[0]
+        threads = f.read(f.read(worker, Worker.CONTEXT), Header.THREADS)
+        parallel: Scalar = 0
+        if dependence.is_proved:
+            plenty = scalars.less(threads * TRIPS_PER_THREAD, count)
+            parallel = scalars.maximum(plenty, is_balanced(count, threads))
+            parallel *= scalars.less(enough - 1, count)
+        if dependence.is_proved and not dependence.collapses:
+            self._spread(f, iteration, count, 0, parallel)
+            return
+        inspector = Inspector(self.unit, dependence, self._iteration).closure()
+        pending = f.words(1)
+        f.write(pending, 0, 1)
+        settled = scalars.maximum(
+            plenty if dependence.is_proved else 0, f.read(worker, Worker.ALONE)
+        )
+        with f.when(scalars.equal(settled, 0)):
+            status = f.call(inspector.name, worker, f.outgoing(inspector.captured), 0)
+            declined = scalars.equal(status, int(Status.DECLINED))
+            f.leave_if(scalars.select(declined, 0, status), status)
+            f.write(pending, 0, declined)
+        with f.when(f.read(pending)):
+            self._spread(f, iteration, count, 0, parallel)
+
+
+def _last_uses(body: Body) -> dict[int, list[Buffer]]:
+    """By position, the buffers of the body's own that no later statement touches."""
+    last = {s.buffer: position for position, s in enumerate(body) if isinstance(s, Alloc)}
+    for position, statement in enumerate(body if last else ()):
+        for inner in walk([statement]):
+            for view in (*reads(inner), *writes(inner)):
+                if view.buffer in last:
+                    last[view.buffer] = position
+    result = defaultdict(list)
+    for buffer, position in last.items():
+        result[position].append(buffer)
+    return result
+
+
+def _bytes(f: Function, buffer: Buffer) -> Scalar:
+    """The buffer's size, or a size beyond every limit where the product would overflow."""
+    size: Scalar = buffer.dtype.bytes
+    for length in buffer.shape:
+        if isinstance(size, int) and isinstance(length, int):
+            size = min(size * length, _LARGEST_SIZE)
+        else:
+            wide = [f.value(f"zext i64 {f.number(x)} to i128") for x in (size, length)]
+            product = f.value(f"mul i128 {wide[0]}, {wide[1]}")
+            capped = f.value(f"call i128 @llvm.umin.i128(i128 {product}, i128 {_LARGEST_SIZE})")
+            size = f.define(f"trunc i128 {capped} to i64")
+    return size

@@ -1,0 +1,69 @@
+"""Rough costs. They decide what to recompute and what is worth a second thread, never a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pypto.ir import primitives as prim
+from pypto.ir.program import Block, Body, If, Loop, Op, Statement, walk
+
+PARALLEL_CYCLES = 12_000
+"""Less work than this is done before other threads could help."""
+BRIEF_CYCLES = 10**7
+ASSUMED_TRIPS = 16
+
+_INSTRUCTIONS = {
+    "bitcast": 0,
+    **dict.fromkeys(("div", "sqrt", "saturate"), 5),
+    **dict.fromkeys(("exp", "exp2"), 12),
+    **dict.fromkeys(("expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "erfc"), 25),
+    **dict.fromkeys(("pow", "atan2", "fmod", "floor_divide", "gcd"), 80),
+}
+
+
+def instructions(fn: str) -> int:
+    """About how many vector instructions an elementwise function takes."""
+    return _INSTRUCTIONS.get(fn, 1)
+
+
+def op_cycles(op: Op) -> int:
+    elements = max(value.elements for value in (op.value, *op.operands))
+    match op.primitive:
+        case prim.Matmul(a_transposed):
+            depth = op.operands[0].shape[-2 if a_transposed else -1]
+            return op.value.elements * depth // 24 + elements // 8
+        case prim.Elementwise(fn):
+            return elements * instructions(fn) // 32
+        case prim.Sort():
+            return elements * 8
+        case prim.Scan() | prim.Gather() | prim.Scatter():
+            return elements // 2
+        case prim.Load() | prim.Store() | prim.Reduce():
+            return elements // 12
+    return 0
+
+
+def trips(loop: Loop) -> int | None:
+    if isinstance(loop.start, int) and isinstance(loop.stop, int) and isinstance(loop.step, int):
+        return max(-((loop.start - loop.stop) // loop.step), 0)
+    return None
+
+
+def cycles(body: Iterable[Statement]) -> int:
+    total = 0
+    for statement in body:
+        match statement:
+            case Block(ops=ops):
+                total += statement.tiles * (sum(map(op_cycles, ops)) + 40)
+            case Loop():
+                count = trips(statement)
+                total += cycles(statement.body) * (ASSUMED_TRIPS if count is None else count)
+            case If(_, then, otherwise):
+                total += max(cycles(then), cycles(otherwise))
+    return total + 2
+
+
+def is_brief(body: Body) -> bool:
+    """Whether the body ends too soon to be worth interrupting, whatever its arguments."""
+    counted = all(trips(s) is not None for s in walk(body) if isinstance(s, Loop))
+    return counted and cycles(body) < BRIEF_CYCLES

@@ -1,0 +1,232 @@
+"""Explicit vectors: constants, shuffles, and loads and stores at any stride."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+
+from pypto.backends.cpu import maths
+from pypto.backends.cpu.machine import Machine
+from pypto.backends.cpu.text import Function, Module
+from pypto.ir import reference
+from pypto.ir.dtypes import BOOL, INT32, INT64, UINT8, DataType
+from pypto.ir.scalars import Scalar
+
+LARGEST_SHUFFLED_STRIDE = 8
+"""Up to this stride, moving whole vectors and shuffling them beats a gather."""
+
+
+class Vector(NamedTuple):
+    register: str
+    dtype: DataType
+    width: int
+
+    @property
+    def type(self) -> str:
+        return maths.vector_type(self.dtype, self.width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.register}"
+
+
+class Lanes(NamedTuple):
+    """One step of a vector loop. With a `count`, only that many lanes are live."""
+
+    width: int
+    count: Scalar | None = None
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _bits(number: float, dtype: DataType, _sign: bool) -> int:
+    exact = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)
+    return int(reference.cast(exact, dtype).view(getattr(torch, f"int{8 * dtype.bytes}")))
+
+
+class Vectors:
+    """Emits vector instructions into a function."""
+
+    def __init__(self, f: Function, module: Module, machine: Machine) -> None:
+        self.f, self.module, self.machine = f, module, machine
+
+    def make(self, instruction: str, dtype: DataType, width: int) -> Vector:
+        return Vector(self.f.value(instruction), dtype, width)
+
+    def apply(self, fn: str, dtype: DataType, *operands: Vector) -> Vector:
+        width, types = operands[0].width, tuple(x.dtype for x in operands)
+        definition = maths.definition(fn, types, dtype, width, self.machine)
+        self.module.add(*definition.text)
+        return self.make(definition.call(*(x.register for x in operands)), dtype, width)
+
+    def cast(self, x: Vector, dtype: DataType) -> Vector:
+        return x if x.dtype is dtype else self.apply("cast", dtype, x)
+
+    def binary(self, instruction: str, a: Vector, b: Vector) -> Vector:
+        return self.make(f"{instruction} {a}, {b.register}", a.dtype, a.width)
+
+    def compare(self, instruction: str, a: Vector, b: Vector) -> Vector:
+        return self.make(f"{instruction} {a}, {b.register}", BOOL, a.width)
+
+    def select(self, condition: Vector | None, a: Vector, b: Vector) -> Vector:
+        return self.make(f"select {condition}, {a}, {b}", a.dtype, a.width) if condition else a
+
+    def both(self, a: Vector | None, b: Vector | None) -> Vector | None:
+        return self.binary("and", a, b) if a and b else a or b
+
+    def constant(self, number: float, dtype: DataType, width: int) -> Vector:
+        bits = _bits(number, dtype, str(number).startswith("-"))  # -0.0 == 0.0 as a key.
+        integer = "i1" if dtype is BOOL else f"i{8 * dtype.bytes}"
+        splat = Vector(f"splat ({integer} {bits})", dtype, width)
+        if maths.element_type(dtype) == integer:
+            return splat
+        return self.make(
+            f"bitcast <{width} x {integer}> {splat.register} to {splat.type}", dtype, width
+        )
+
+    def integer(self, number: Scalar, dtype: DataType, width: int) -> Vector:
+        """The low bits of a scalar in every lane."""
+        one = f"insertelement <1 x i64> poison, i64 {self.f.number(number)}, i32 0"
+        return self.splat(self.cast(self.make(one, INT64, 1), dtype), width)
+
+    def sequence(self, start: Scalar, dtype: DataType, width: int) -> Vector:
+        steps = _literal(maths.element_type(dtype), range(width))
+        return self.binary("add", self.integer(start, dtype, width), Vector(steps, dtype, width))
+
+    def first(self, x: Vector) -> Scalar:
+        return self.f.define(f"extractelement {self.cast(self.shuffle(x, [0]), INT64)}, i32 0")
+
+    def shuffle(self, x: Vector, order: Iterable[int], other: Vector | None = None) -> Vector:
+        order = list(order)
+        mask = f"<{len(order)} x i32> {_literal('i32', order)}"
+        return self.make(f"shufflevector {x}, {other or x}, {mask}", x.dtype, len(order))
+
+    def splat(self, x: Vector, width: int) -> Vector:
+        if x.width == width:
+            return x
+        return self.make(f"shufflevector {x}, {x}, <{width} x i32> zeroinitializer", x.dtype, width)
+
+    def halves(self, x: Vector) -> tuple[Vector, Vector]:
+        half = x.width // 2
+        return self.shuffle(x, range(half)), self.shuffle(x, range(half, x.width))
+
+    def mask(self, lanes: Lanes) -> Vector | None:
+        if lanes.count is None:
+            return None
+        count = self.integer(lanes.count, INT32, lanes.width)
+        steps = Vector(_literal("i32", range(lanes.width)), INT32, lanes.width)
+        return self.compare("icmp slt", steps, count)
+
+    def any(self, mask: Vector) -> str:
+        return self.f.value(f"call i1 @llvm.vector.reduce.or.v{mask.width}i1({mask})")
+
+    # Memory
+
+    def load(
+        self, address: Scalar, stride: Scalar, dtype: DataType, width: int, mask: Vector | None
+    ) -> Vector:
+        """At a stride of 0, some lane must be live. Dead lanes are not read."""
+        if dtype is BOOL:
+            return self.cast(self.load(address, stride, UINT8, width, mask), BOOL)
+        if stride == 0 and width > 1:
+            return self.splat(self.load(address, 1, dtype, 1, None), width)
+        kind = maths.vector_type(dtype, width)
+        if stride == 1 or width == 1:
+            pointer = self.f.pointer(address)
+            if not mask:
+                return self.make(f"load {kind}, ptr {pointer}, align 1", dtype, width)
+            arguments = ("ptr", pointer), (mask.type, mask.register), (kind, "zeroinitializer")
+            return Vector(self._masked("load", kind, dtype, arguments), dtype, width)
+        if isinstance(stride, int) and 1 < stride <= LARGEST_SHUFFLED_STRIDE:
+            wide = next_power_of_two(width * stride)
+            live = self._stretched(mask, width, stride, gaps=False)
+            whole = self.load(address, 1, dtype, wide, live)
+            return self.shuffle(whole, range(0, width * stride, stride))
+        return self.gather(address, self._strided(stride, width), dtype, mask)
+
+    def store(self, address: Scalar, stride: Scalar, x: Vector, mask: Vector | None) -> None:
+        x = self.cast(x, UINT8) if x.dtype is BOOL else x
+        if stride == 1 or x.width == 1:
+            pointer = self.f.pointer(address)
+            if mask:
+                arguments = (x.type, x.register), ("ptr", pointer), (mask.type, mask.register)
+                self._masked("store", "void", x.dtype, arguments)
+            else:
+                self.f.emit(f"store {x}, ptr {pointer}, align 1")
+        elif (
+            isinstance(stride, int)
+            and 1 < stride <= LARGEST_SHUFFLED_STRIDE
+            and self.machine.masked
+        ):
+            wide = next_power_of_two(x.width * stride)
+            whole = self.shuffle(x, (min(i // stride, x.width - 1) for i in range(wide)))
+            self.store(address, 1, whole, self._stretched(mask, x.width, stride, gaps=True))
+        else:
+            self.scatter(address, self._strided(stride, x.width), x, mask)
+
+    def gather(
+        self, address: Scalar, offsets: Vector, dtype: DataType, mask: Vector | None
+    ) -> Vector:
+        """Dead lanes are 0."""
+        if dtype is BOOL:
+            return self.cast(self.gather(address, offsets, UINT8, mask), BOOL)
+        kind = maths.vector_type(dtype, offsets.width)
+        arguments = (*self._places(address, offsets, dtype, mask), (kind, "zeroinitializer"))
+        return Vector(self._masked("gather", kind, dtype, arguments), dtype, offsets.width)
+
+    def scatter(self, address: Scalar, offsets: Vector, x: Vector, mask: Vector | None) -> None:
+        """Where lanes collide, the last wins."""
+        x = self.cast(x, UINT8) if x.dtype is BOOL else x
+        arguments = ((x.type, x.register), *self._places(address, offsets, x.dtype, mask))
+        self._masked("scatter", "void", x.dtype, arguments)
+
+    def _strided(self, stride: Scalar, width: int) -> Vector:
+        steps = self.sequence(0, INT64, width)
+        return self.binary("mul", steps, self.integer(stride, INT64, width))
+
+    def _stretched(self, mask: Vector | None, width: int, stride: int, gaps: bool) -> Vector:
+        """The mask of the memory under strided lanes, with or without what lies between them."""
+        mask = mask or self.constant(1, BOOL, width)
+        order = (
+            width if gaps and i % stride else min(-(-i // stride), width)
+            for i in range(next_power_of_two(width * stride))
+        )
+        return self.shuffle(mask, order, self.constant(0, BOOL, width))
+
+    def _places(
+        self, address: Scalar, offsets: Vector, dtype: DataType, mask: Vector | None
+    ) -> tuple[tuple[str, str], ...]:
+        base = self.f.pointer(address)
+        pointers = self.f.value(f"getelementptr i{8 * dtype.bytes}, ptr {base}, {offsets}")
+        mask = mask or self.constant(1, BOOL, offsets.width)
+        return (f"<{offsets.width} x ptr>", pointers), (mask.type, mask.register)
+
+    def _masked(
+        self, kind: str, result: str, dtype: DataType, arguments: tuple[tuple[str, str], ...]
+    ) -> str:
+        """Calls a masked intrinsic: out of line where it would become a branch per lane."""
+        name = f"@llvm.masked.{kind}"
+        native = self.machine.masked and kind in ("load", "store")
+        native |= dtype.bytes >= 4 and self.machine.has("avx512f" if kind == "scatter" else "avx2")
+        if not native:
+            parameters = ", ".join(f"{t} %p{i}" for i, (t, _) in enumerate(arguments))
+            call = f"call {result} {name}({parameters})"
+            body = f"{call}\n  ret void" if result == "void" else f"%r = {call}\n  ret {result} %r"
+            name = f'@"{kind} {" ".join(t for t, _ in arguments)}"'
+            self.module.add(
+                f"define internal {result} {name}({parameters}) noinline nounwind {{\n  {body}\n}}"
+            )
+        call = f"call {result} {name}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self.f.value(call)
+        self.f.emit(call)
+        return ""
+
+
+def _literal(element: str, numbers: Iterable[int]) -> str:
+    return f"<{', '.join(f'{element} {number}' for number in numbers)}>"

@@ -1,0 +1,337 @@
+"""Emits a nest as loops, one of whose axes runs in the lanes of a vector."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from pypto.backends.cpu import effort
+from pypto.backends.cpu.folds import Accumulator
+from pypto.backends.cpu.lanes import (
+    LARGEST_SHUFFLED_STRIDE,
+    Lanes,
+    Vector,
+    Vectors,
+    next_power_of_two,
+)
+from pypto.backends.cpu.terms import (
+    Array,
+    Compute,
+    Constant,
+    Fetch,
+    Fold,
+    Lookup,
+    Nest,
+    Position,
+    Put,
+    Read,
+    Term,
+    Write,
+)
+from pypto.ir import primitives as prim
+from pypto.ir import scalars
+from pypto.ir.dtypes import BOOL, INT32, INT64
+from pypto.ir.program import Op
+from pypto.ir.scalars import Expr, Scalar
+
+UNROLLED_INSTRUCTIONS = 160
+ROWS_PER_CHUNK = 8
+"""A fold down the columns reads this many rows side by side, as prefetchers can follow."""
+
+
+class Dimension(NamedTuple):
+    """A loop. It may stand for several axes, and then `axis` is the innermost."""
+
+    axis: int
+    size: int
+    valid: Scalar
+
+
+class Point(NamedTuple):
+    """Where the loops stand: an index for some of the nest's axes, and the lanes from there."""
+
+    indices: dict[int, Scalar]
+    lanes: Lanes
+    mask: Vector | None = None
+
+
+class NestWriter:
+    """`workspace(bytes)` gives scratch; `fail(op, index, size)` ends the launch."""
+
+    def __init__(
+        self,
+        vectors: Vectors,
+        nest: Nest,
+        workspace: Callable[[int], Scalar],
+        fail: Callable[[Op, Scalar, Scalar], None],
+    ) -> None:
+        self.v, self.f, self.nest = vectors, vectors.f, nest
+        self._workspace, self._fail = workspace, fail
+        self._folds = [sink for sink in nest.sinks if isinstance(sink, Fold)]
+        self._puts = [sink for sink in nest.sinks if isinstance(sink, Put)]
+        self._dimensions = _dimensions(nest)
+        self._lane = self._choose_lane_dimension()
+        self._width, self._unroll = self._choose_width()
+
+    def write(self) -> None:
+        nest, lane = self.nest, self._lane
+        folded = next((d for d in self._dimensions if d.axis == nest.folded), None)
+        present = [v for axis, v in enumerate(nest.valid) if axis != nest.folded]
+        with self.f.when(scalars.all_of(present)), contextlib.ExitStack() as loops:
+            indices = {
+                d.axis: loops.enter_context(self.f.loop(0, d.valid))
+                for d in self._dimensions
+                if d not in (lane, folded)
+            }
+            if folded and folded != lane:
+                self._fold_columns(indices, folded)
+            else:
+                self._along_lanes(indices)
+
+    # The shape of the loops
+
+    def _choose_lane_dimension(self) -> Dimension:
+        """The last, unless it is narrow and a longer one is nearly contiguous."""
+        *outer, last = self._dimensions or [Dimension(-1, 1, 1)]
+        if last.size >= LARGEST_SHUFFLED_STRIDE or self._puts or not outer:
+            return last
+        strides = [array.strides[outer[-1].axis] for array in self.nest.arrays()]
+        near = all(isinstance(s, int) and s <= LARGEST_SHUFFLED_STRIDE for s in strides)
+        return outer[-1] if near and outer[-1].size >= 4 * last.size else last
+
+    def _choose_width(self) -> tuple[int, int]:
+        """The lanes of one register, and how many registers a step of the main loop fills."""
+        terms, axis = self.nest.terms, self._lane.axis
+        if any(put.combine != "set" and not self._is_row(put.lookup) for put in self._puts):
+            return 1, 1  # Two lanes could update one element.
+        computes = [term for term in terms if isinstance(term, Compute)]
+        item = 4 if computes or self._folds else min(max(t.dtype.bytes for t in terms), 4)
+        width = min(self.v.machine.vector_bytes // item, next_power_of_two(self._lane.size))
+        lookups = [x.lookup for x in (*terms, *self._puts) if isinstance(x, Fetch | Put)]
+        simple = (
+            all(axis < 0 or array.strides[axis] in (0, 1) for array in self.nest.arrays())
+            and all(map(self._is_row, lookups))
+            and not any(map(_is_serial, self._folds))
+        )
+        cost = len(terms) + sum(effort.instructions(term.fn) for term in computes)
+        unroll = 4 if simple else 1
+        while unroll > 1 and (
+            unroll * cost > UNROLLED_INSTRUCTIONS or unroll * width > self._lane.size
+        ):
+            unroll //= 2
+        return width, unroll
+
+    def _steps(self, indices: dict[int, Scalar]) -> Iterator[Point]:
+        """Opens the main loop over the lanes' axis, then its tail, around the caller's body."""
+        axis, _, valid = self._lane
+        width, wide = self._width, self._width * self._unroll
+        whole: Scalar = scalars.div(valid, wide) * wide
+        left = scalars.mod(valid, wide)
+        if left != 0 and self._unroll == 1 and self.v.machine.masked:
+            whole = 0  # Masks are free, so one loop will do.
+        if whole != 0:
+            with self.f.loop(0, whole, wide) as i:
+                yield Point({**indices, axis: i}, Lanes(wide))
+        if left != 0:
+            exact = isinstance(left, int) and left % width == 0
+            with self.f.loop(whole, valid, width) as i:
+                # The count is compared as 32 bits.
+                lanes = Lanes(width, None if exact else scalars.minimum(valid - i, width))
+                yield Point({**indices, axis: i}, lanes, self.v.mask(lanes))
+
+    def _along_lanes(self, indices: dict[int, Scalar]) -> None:
+        v, axis = self.v, self._lane.axis
+        terms = self._lane.size // (self._width * self._unroll)
+        accumulators = [Accumulator(v, fold, self._width, terms) for fold in self._folds]
+        for accumulator in accumulators:
+            accumulator.set(accumulator.initial())
+        for point in self._steps(indices):
+            values = self._body(point)
+            for accumulator in accumulators:
+                x = values[accumulator.fold.term]
+                if accumulator.scans:
+                    self._store(
+                        accumulator.fold.array, point, accumulator.scan_lanes(x, point.mask)
+                    )
+                else:
+                    at = (
+                        v.sequence(point.indices[axis], INT32, x.width)
+                        if accumulator.finds
+                        else None
+                    )
+                    accumulator.update(x, point.mask, at)
+        for accumulator in accumulators:
+            if not accumulator.scans:
+                self._store(accumulator.fold.array, Point(indices, Lanes(1)), accumulator.result())
+
+    def _fold_columns(self, indices: dict[int, Scalar], folded: Dimension) -> None:
+        """Each lane folds a column. Between chunks of rows, the state waits in scratch."""
+        f, v, wide = self.f, self.v, self._width * self._unroll
+        chunked = folded.size > 2 * ROWS_PER_CHUNK and self._lane.size > wide
+        chunk = ROWS_PER_CHUNK if chunked else max(folded.size, 1)
+        room = (self._lane.size + wide) * 8
+        saved = self._workspace(2 * room * len(self._folds)) if chunked else 0
+        with f.loop(0, scalars.maximum(folded.valid, 1), chunk) as start:
+            stop = scalars.minimum(start + chunk, folded.valid)
+            for point in self._steps(indices):
+                width, column = point.lanes.width, point.indices[self._lane.axis]
+                accumulators = [Accumulator(v, fold, width, folded.size) for fold in self._folds]
+                places = [
+                    [
+                        (saved + (2 * n + k) * room + column * t.bytes, t)
+                        for k, t in enumerate(a.types)
+                    ]
+                    for n, a in enumerate(accumulators)
+                ]
+                for accumulator, parts in zip(accumulators, places, strict=True):
+                    accumulator.set(accumulator.initial())
+                    if chunked:
+                        with f.when(start):
+                            accumulator.set([v.load(at, 1, t, width, None) for at, t in parts])
+                with f.loop(start, stop) as row:
+                    here = point._replace(indices={**point.indices, folded.axis: row})
+                    values = self._body(here)
+                    for accumulator in accumulators:
+                        at = v.integer(row, INT32, width) if accumulator.finds else None
+                        accumulator.update(values[accumulator.fold.term], None, at)
+                        if accumulator.scans:
+                            self._store(accumulator.fold.array, here, accumulator.results())
+                for accumulator, parts in zip(accumulators, places, strict=True):
+                    for (address, _), part in zip(parts, accumulator.get(), strict=True):
+                        if chunked:
+                            v.store(address, 1, part, None)
+                    if not accumulator.scans:
+                        with f.when(scalars.equal(stop, folded.valid) if chunked else 1):
+                            self._store(accumulator.fold.array, point, accumulator.results())
+
+    # One step
+
+    def _body(self, point: Point) -> dict[Term, Vector]:
+        values: dict[Term, Vector] = {}
+        for term in self.nest.terms:
+            values[term] = self._evaluate(term, point, values)
+        for sink in self.nest.sinks:
+            if isinstance(sink, Write):
+                self._store(sink.array, point, values[sink.term])
+            elif isinstance(sink, Put):
+                self._put(sink, point, values)
+        return values
+
+    def _locate(self, array: Array, point: Point) -> tuple[Scalar, Scalar]:
+        """The first lane's address, and the stride from lane to lane."""
+        offsets = [point.indices.get(axis, 0) for axis in range(len(array.strides))]
+        stride = array.strides[self._lane.axis] if self._lane.axis >= 0 else 0
+        return array.at(offsets).address, stride
+
+    def _store(self, array: Array, point: Point, x: Vector) -> None:
+        self.v.store(*self._locate(array, point), x, point.mask)
+
+    def _evaluate(self, term: Term, point: Point, values: dict[Term, Vector]) -> Vector:
+        v, dtype, width = self.v, term.dtype, point.lanes.width
+        match term:
+            case Read(array=array):
+                return v.load(*self._locate(array, point), dtype, width, point.mask)
+            case Compute(fn=fn, operands=operands):
+                return v.apply(fn, dtype, *(values[operand] for operand in operands))
+            case Constant(value=Expr() as number):
+                return v.integer(number, dtype, width)
+            case Constant(value=float() | int() as constant):
+                return v.constant(constant, dtype, width)
+            case Position():
+                spread = v.sequence if term.axis == self._lane.axis else v.integer
+                return spread(_position(term, point), dtype, width)
+            case Fetch(lookup=lookup):
+                address, offsets, mask = self._find(lookup, point, values)
+                if offsets:
+                    return v.gather(address, offsets, dtype, mask)
+                return v.load(address, 1, dtype, width, mask)
+        raise AssertionError(term)
+
+    # Gathers and scatters
+
+    def _is_row(self, lookup: Lookup) -> bool:
+        """Whether the lanes touch neighbouring elements."""
+        pairs = zip(lookup.indices, lookup.table.strides, strict=True)
+        moving = [(i.term, stride) for i, stride in pairs if self._lane.axis in i.term.varies]
+        return len(moving) == 1 and isinstance(moving[0][0], Position) and moving[0][1] == 1
+
+    def _find(
+        self, lookup: Lookup, point: Point, values: dict[Term, Vector]
+    ) -> tuple[Scalar, Vector | None, Vector | None]:
+        """An address, each lane's offset from it unless they form a row, and the lanes in range."""
+        f, v, width = self.f, self.v, point.lanes.width
+        is_row = self._is_row(lookup)
+        offsets = None if is_row else v.constant(0, INT64, width)
+        mask, starts = point.mask, []
+        for index, stride in zip(lookup.indices, lookup.table.strides, strict=True):
+            term, moves = index.term, self._lane.axis in index.term.varies
+            at: Scalar = 0
+            if moves and not (is_row and index.fits):
+                wide = v.cast(values[term], INT64)
+                outside = v.compare("icmp uge", wide, v.integer(index.size, INT64, width))
+                if index.strict:
+                    self._check_lanes(lookup.op, wide, v.both(point.mask, outside), index.size)
+                elif not index.fits:
+                    mask = v.both(mask, v.binary("xor", outside, v.constant(1, BOOL, width)))
+                if offsets:
+                    scaled = v.binary("mul", wide, v.integer(stride, INT64, width))
+                    offsets = v.binary("add", offsets, scaled)
+            if is_row or not moves:
+                at = _position(term, point) if isinstance(term, Position) else v.first(values[term])
+            if not moves and not index.fits:
+                beyond = scalars.maximum(scalars.less(at, 0), 1 - scalars.less(at, index.size))
+                if not index.strict:
+                    mask = v.both(mask, v.integer(1 - beyond, BOOL, width))
+                elif beyond != 0:
+                    with f.when(beyond):
+                        self._fail(lookup.op, at, index.size)
+            starts.append(at)
+        return lookup.table.at(starts).address, offsets, mask
+
+    def _check_lanes(self, op: Op, indices: Vector, outside: Vector | None, size: Scalar) -> None:
+        assert outside
+        f, bits = self.f, f"i{outside.width}"
+        with f.when(self.v.any(outside)):
+            lanes = f.value(f"bitcast {outside} to {bits}")
+            lane = f.value(f"call {bits} @llvm.cttz.{bits}({bits} {lanes}, i1 0)")
+            self._fail(op, f.define(f"extractelement {indices}, {bits} {lane}"), size)
+
+    def _put(self, put: Put, point: Point, values: dict[Term, Vector]) -> None:
+        v, x = self.v, values[put.term]
+        address, offsets, mask = self._find(put.lookup, point, values)
+        if offsets and x.width == 1:
+            address, offsets = address + v.first(offsets) * x.dtype.bytes, None
+        if put.combine != "set":
+            logical = {"add": "bitwise_or", "mul": "bitwise_and"}
+            fn = logical[put.combine] if x.dtype is BOOL else put.combine
+            x = v.apply(fn, x.dtype, v.load(address, 1, x.dtype, x.width, mask), x)
+        if offsets:
+            v.scatter(address, offsets, x, mask)
+        else:
+            v.store(address, 1, x, mask)
+
+
+def _position(term: Position, point: Point) -> Scalar:
+    return term.start + (0 if term.axis is None else point.indices.get(term.axis, 0))
+
+
+def _is_serial(fold: Fold) -> bool:
+    return isinstance(fold.primitive, prim.Scan) or fold.primitive.kind.startswith("arg")
+
+
+def _dimensions(nest: Nest) -> Sequence[Dimension]:
+    """A loop for each axis longer than 1, joining neighbours that every array has contiguous."""
+    pinned = {nest.folded, *(term.axis for term in nest.terms if isinstance(term, Position))}
+    arrays = list(nest.arrays())
+    result: list[Dimension] = []
+    for axis, (size, valid) in enumerate(zip(nest.shape, nest.valid, strict=True)):
+        if size <= 1 and axis != nest.folded:
+            continue
+        if result and valid == size and pinned.isdisjoint((axis, result[-1].axis)):
+            outer = result[-1]
+            if all(array.strides[outer.axis] == array.strides[axis] * size for array in arrays):
+                result[-1] = Dimension(axis, outer.size * size, outer.valid * size)
+                continue
+        result.append(Dimension(axis, size, valid))
+    return result

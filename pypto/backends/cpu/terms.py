@@ -1,0 +1,190 @@
+"""What a tile's work is lowered to: loop nests over terms, and calls of native routines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pypto.ir import primitives as prim
+from pypto.ir.dtypes import DataType
+from pypto.ir.program import Op
+from pypto.ir.scalars import Scalar
+from pypto.ir.values import Scalars, Shape, Value
+
+Axes = tuple[int | None, ...]
+"""For each axis of a value, the axis of a nest that it follows; None where it stays at 0."""
+
+
+class Array(NamedTuple):
+    """Elements in memory. `address` counts bytes and `strides` elements; 0 repeats the data."""
+
+    address: Scalar
+    strides: Scalars
+    dtype: DataType
+
+    def at(self, offsets: Sequence[Scalar]) -> Array:
+        pairs = zip(offsets, self.strides, strict=False)
+        shift = sum(offset * stride for offset, stride in pairs)
+        return self._replace(address=self.address + shift * self.dtype.bytes)
+
+    def along(self, axes: Axes, rank: int) -> Array:
+        """The array as a nest of that rank indexes it."""
+        strides = dict(zip(axes, self.strides, strict=True))
+        return self._replace(strides=tuple(strides.get(axis, 0) for axis in range(rank)))
+
+
+def own_axes(shape: Shape) -> Axes:
+    return tuple(axis if size > 1 else None for axis, size in enumerate(shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One element per point of a nest."""
+
+    dtype: DataType
+    varies: frozenset[int]
+    """The nest's axes on which it depends."""
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Term):
+    array: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Term):
+    value: float | Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Term):
+    axis: int | None
+    start: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Compute(Term):
+    fn: str
+    operands: tuple[Term, ...]
+
+
+class Index(NamedTuple):
+    """A coordinate of a gather or scatter. Out of range, it fails the launch if `strict`."""
+
+    term: Term
+    size: Scalar
+    strict: bool
+    fits: bool = False
+    """Known to be in range."""
+
+
+class Lookup(NamedTuple):
+    table: Array
+    indices: tuple[Index, ...]
+    op: Op
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch(Term):
+    lookup: Lookup
+
+
+class Write(NamedTuple):
+    term: Term
+    array: Array
+
+
+class Fold(NamedTuple):
+    """A reduction or scan along the nest's `folded` axis."""
+
+    term: Term
+    array: Array
+    primitive: prim.Reduce | prim.Scan
+
+
+class Put(NamedTuple):
+    term: Term
+    lookup: Lookup
+    combine: str
+
+
+@dataclass(eq=False)
+class Nest:
+    """Loops over the box `valid`. At each point, every term is computed before any sink acts."""
+
+    shape: Shape
+    valid: Scalars
+    folded: int | None = None
+    terms: list[Term] = field(default_factory=list)
+    """Each after its operands."""
+    sinks: list[Write | Fold | Put] = field(default_factory=list)
+    known: dict[tuple[Value, Axes], Term] = field(default_factory=dict)
+
+    def add(self, term: Term) -> Term:
+        self.terms.append(term)
+        return term
+
+    def compute(self, fn: str, dtype: DataType, *operands: Term) -> Term:
+        varies = frozenset().union(*(operand.varies for operand in operands))
+        return self.add(Compute(dtype, varies, fn, operands))
+
+    def read(self, array: Array) -> Term:
+        varies = frozenset(axis for axis, stride in enumerate(array.strides) if stride != 0)
+        return self.add(Read(array.dtype, varies, array))
+
+    def arrays(self) -> Iterator[Array]:
+        """Those that are indexed by the nest's own axes."""
+        yield from (term.array for term in self.terms if isinstance(term, Read))
+        yield from (sink.array for sink in self.sinks if not isinstance(sink, Put))
+
+
+@dataclass(eq=False)
+class Pad:
+    """Unless `covered`, copies `extent` of the source to a dense target and zeros up to `valid`."""
+
+    target: Array
+    source: Array
+    valid: Scalars
+    extent: Scalars
+    covered: Scalar
+
+
+@dataclass(eq=False)
+class Transpose:
+    """A copy in which `rows` is the target's contiguous axis and `columns` the source's."""
+
+    target: Array
+    source: Array
+    valid: Scalars
+    rows: int
+    columns: int
+
+
+@dataclass(eq=False)
+class Product:
+    """A matmul. The last axis of each array is contiguous."""
+
+    target: Array
+    a: Array
+    b: Array
+    op: Op
+
+
+@dataclass(eq=False)
+class Ordering:
+    """A sort along a contiguous axis, giving both values and positions."""
+
+    values: Array
+    positions: Array
+    source: Array
+    op: Op
+
+
+Step = Nest | Pad | Transpose | Product | Ordering
+
+
+def arrays_of(step: Step) -> Iterator[Array]:
+    if isinstance(step, Nest):
+        return step.arrays()
+    return (item for item in vars(step).values() if isinstance(item, Array))

@@ -1,0 +1,181 @@
+"""Emits the function that runs one tile of a block."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from pypto.backends.cpu import runtime
+from pypto.backends.cpu.context import LINE, Slot, Worker
+from pypto.backends.cpu.lanes import Vectors
+from pypto.backends.cpu.matmul import gemm
+from pypto.backends.cpu.nests import NestWriter
+from pypto.backends.cpu.schedule import Schedule
+from pypto.backends.cpu.sorting import sorter
+from pypto.backends.cpu.terms import Nest, Ordering, Pad, Product, Transpose, arrays_of
+from pypto.backends.cpu.text import Function
+from pypto.backends.cpu.transposing import transposer
+from pypto.backends.cpu.unit import Closure, Unit
+from pypto.ir import primitives as prim
+from pypto.ir import scalars
+from pypto.ir.program import Block, Op
+from pypto.ir.scalars import Scalar, Var
+
+
+def tile_closure(unit: Unit, block: Block) -> Closure:
+    """The closure's index is the tile's row-major position in the grid."""
+    f = Function.closure("expressions")
+    _TileWriter(unit, f, block).write()
+    return unit.closure("block", f)
+
+
+class _TileWriter:
+    def __init__(self, unit: Unit, f: Function, block: Block) -> None:
+        self.unit, self.f, self.block = unit, f, block
+        self.worker = f.parameters[0]
+        self.vectors = Vectors(f, unit.module, unit.machine)
+        self.schedule = Schedule(block.ops, unit.addresses)
+        self.offsets, self.values_bytes = _pack(self.schedule)
+        self.workspace_bytes = 0
+        self.scratch = Var("scratch")
+
+    def write(self) -> None:
+        f = self.f
+        position = f.bind(Var("tile", 0, max(self.block.tiles - 1, 0)), "%index")
+        rest: Scalar = position
+        for axis in reversed(self.block.grid):
+            outermost = axis is self.block.grid[0]
+            f.bind(axis.index, f.number(rest if outermost else scalars.mod(rest, axis.tiles)))
+            rest = scalars.div(rest, axis.tiles)
+        # How much scratch the steps need is known only once they are written.
+        with f.scope() as steps:
+            f.bind(self.scratch, "%scratch")
+            for address, offset in self.offsets.items():
+                f.bind(address, f.number(self.scratch + offset))
+            for step in self.schedule.steps:
+                match step:
+                    case Nest():
+                        NestWriter(self.vectors, step, self._workspace, self._fail).write()
+                    case Pad():
+                        self._pad(step)
+                    case Transpose():
+                        self._transpose(step)
+                    case Product():
+                        self._product(step)
+                    case Ordering():
+                        self._ordering(step)
+        size = self.values_bytes + self.workspace_bytes
+        address: Scalar = 0
+        if size:
+            what = f"A tile of {self.block.name}"
+            address = self.unit.reserve(f, Slot.SCRATCH, size, False, what, self.block.source)
+        f.emit(f"%scratch = add i64 {f.number(address)}, 0")
+        for line in steps:
+            f.emit(line)
+
+    def _workspace(self, size: int) -> Scalar:
+        self.workspace_bytes = max(self.workspace_bytes, size)
+        return self.scratch + self.values_bytes
+
+    def _fail(self, op: Op, index: Scalar, size: Scalar) -> None:
+        name = op.origin.name
+        self.unit.fail(
+            self.f, lambda n: prim.index_error(name, *n), (index, size), op.origin.source
+        )
+
+    @contextlib.contextmanager
+    def _loops(self, valid: Sequence[Scalar], inner: Sequence[int]) -> Iterator[list[Scalar]]:
+        """Loops over all axes but `inner`, whose indices stay 0."""
+        with contextlib.ExitStack() as stack:
+            yield [
+                0 if axis in inner else stack.enter_context(self.f.loop(0, size))
+                for axis, size in enumerate(valid)
+            ]
+
+    def _pad(self, step: Pad) -> None:
+        f, item, rank = self.f, step.target.dtype.bytes, len(step.valid)
+        with f.when(1 - step.covered):
+            table = f.words(4 * rank)
+            axes = zip(
+                step.valid, step.extent, step.target.strides, step.source.strides, strict=True
+            )
+            for axis, (wanted, present, *strides) in enumerate(axes):
+                f.write(table, 4 * axis, wanted, present, *(stride * item for stride in strides))
+            pad = runtime.pad.link(self.unit.module)
+            pad(f, step.target.address, step.source.address, table, rank, item)
+
+    def _transpose(self, step: Transpose) -> None:
+        routine = transposer(step.target.dtype.bytes, self.unit.machine)
+        self.unit.module.add(routine.declaration)
+        with self._loops(step.valid, (step.rows, step.columns)) as at:
+            self.f.call_typed(
+                routine.name,
+                ("i64", step.valid[step.rows]),
+                ("i64", step.valid[step.columns]),
+                ("ptr", step.source.at(at).address),
+                ("i64", step.source.strides[step.rows]),
+                ("ptr", step.target.at(at).address),
+                ("i64", step.target.strides[step.columns]),
+            )
+
+    def _product(self, step: Product) -> None:
+        matmul, result, (a, b) = step.op.primitive, step.op.value, step.op.operands
+        assert isinstance(matmul, prim.Matmul)
+        a_depth, b_depth = -1 - matmul.a_transposed, -2 + matmul.b_transposed
+        shape = (*result.shape[-2:], min(a.shape[a_depth], b.shape[b_depth]))
+        routine = gemm(a.dtype, shape, matmul.a_transposed, matmul.b_transposed, self.unit.machine)
+        self.unit.module.add(routine.declaration)
+        rank = len(result.shape)
+        with self._loops(result.valid, (rank - 2, rank - 1)) as at:
+            matrices: list[tuple[str, Scalar]] = []
+            for value, array in ((a, step.a), (b, step.b), (result, step.target)):
+                batch = [i if size > 1 else 0 for i, size in zip(at, value.shape, strict=True)]
+                matrices += ("ptr", array.at(batch).address), ("i64", array.strides[-2])
+            self.f.call_typed(
+                routine.name,
+                *(("i64", size) for size in result.valid[-2:]),
+                ("i64", scalars.minimum(a.valid[a_depth], b.valid[b_depth])),
+                *matrices,
+                ("i1", 0),
+                ("ptr", self._workspace(routine.scratch_bytes)),
+            )
+
+    def _ordering(self, step: Ordering) -> None:
+        sort, result, (operand,) = step.op.primitive, step.op.value, step.op.operands
+        assert isinstance(sort, prim.Sort)
+        lengths = operand.shape[sort.axis], result.shape[sort.axis]
+        routine = sorter(operand.dtype, *lengths, sort.descending, self.unit.machine)
+        self.unit.module.add(routine.declaration)
+        header = self.f.read(self.worker, Worker.CONTEXT)
+        with self._loops(result.valid, (sort.axis,)) as at:
+            self.f.call_typed(
+                routine.name,
+                *(("i64", value.valid[sort.axis]) for value in (operand, result)),
+                *(("ptr", x.at(at).address) for x in (step.source, step.values, step.positions)),
+                ("ptr", self._workspace(routine.scratch_bytes)),
+                ("ptr", header),  # Its first word is the cancel flag.
+            )
+            runtime.poll(self.f, header)
+
+
+def _pack(schedule: Schedule) -> tuple[dict[Var, int], int]:
+    """An offset for each piece of scratch, reusing what earlier steps are done with; the total."""
+    used = [
+        scalars.variables(array.address for array in arrays_of(step)) for step in schedule.steps
+    ]
+    first = {var: n for n, variables in reversed(list(enumerate(used))) for var in variables}
+    last = {var: n for n, variables in enumerate(used) for var in variables}
+    offsets: dict[Var, int] = {}
+    live: list[tuple[int, int, int]] = []
+    total = 0
+    for var in sorted(filter(first.__contains__, schedule.scratch), key=first.__getitem__):
+        live = sorted(piece for piece in live if piece[2] >= first[var])
+        size, offset = -(-schedule.scratch[var] // LINE) * LINE, 0
+        for start, end, _ in live:
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        offsets[var] = offset
+        live.append((offset, offset + size, last[var]))
+        total = max(total, offset + size)
+    return offsets, total
