@@ -92,11 +92,14 @@ def _sorter(dtype: DataType, descending: bool, machine: Machine) -> Routine:
                 found = count.get()
                 tie = key.equals(threshold) & (found < k).splat(lanes)
                 wanted = (key.compare("ult", threshold) | tie) & inside
-                for target, x in (keys, key), (positions, numbers + _spread(start, lanes)):
-                    compress = f"@llvm.experimental.vector.compress({x}, {wanted}, {x.type} undef)"
-                    (target + found).store(x.derive(x.element, f"call {x.type} {compress}"))
+                x = numbers + _spread(start, lanes)
+                compress = f"@llvm.experimental.vector.compress({x}, {wanted}, {x.type} undef)"
+                (positions + found).store(x.derive("i32", f"call {x.type} {compress}"))
                 flags = f.emit(f"i{lanes}", 0, f"bitcast {wanted} to i{lanes}")
                 count.set(found + flags.convert("zext", "i64").intrinsic("ctpop"))
+        with f.loop(count.get()) as i:
+            element = (source + (positions + i).load().convert("zext", "i64")).load()
+            (keys + i).store(_key(element, dtype, descending))
     with f.when(~selective), f.loop(n, lanes) as start:
         (keys + start).store(keys_at(start)[0])
         (positions + start).store(numbers + _spread(start, lanes))
