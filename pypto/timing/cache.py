@@ -1,0 +1,151 @@
+"""Which bytes L2 serves, and which go to memory.
+
+The first touch of an argument always misses. A later one hits by how much other data was touched
+in between, which follows from all the reuse times by Denning's working-set formula.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pypto.chips import Chip
+from pypto.ir import primitives as prim
+from pypto.ir.program import Op, reads, writes
+from pypto.ir.values import Buffer
+from pypto.timing.accesses import gather_boxes, region_access
+from pypto.timing.arrays import Floats, Ints, changes
+from pypto.timing.cells import cut, in_order
+from pypto.timing.instances import Instances
+from pypto.timing.work import Work
+
+
+class Copy(NamedTuple):
+    op: Op
+    instances: Instances
+    bytes: Floats
+
+
+class Traffic(NamedTuple):
+    """Bytes between L2 and memory, per task."""
+
+    missed: Floats
+    written_back: Floats
+
+
+class Touches(NamedTuple):
+    """A row for each cell that a task copies."""
+
+    task: Ints
+    cell: Ints
+    bytes: Floats
+    writes: NDArray[np.bool_]
+    is_argument: NDArray[np.bool_]
+
+
+class Cache:
+    def __init__(
+        self, instances: Mapping[int, Instances], works: Mapping[int, Work], tasks: int, chip: Chip
+    ) -> None:
+        self.tasks, self.kept = tasks, chip.l2_bytes * chip.l2_retention
+        self.capacity = chip.l2_bytes
+        copies: dict[Buffer, list[Copy]] = defaultdict(list)
+        for number, work in works.items():
+            group = instances[number]
+            for op, amount in work.copied.items():
+                copies[(writes(op) or reads(op))[0].buffer].append(
+                    Copy(op, group, group.flat(amount))
+                )
+        footprint = sum(_footprint(buffer, found) for buffer, found in copies.items())
+        self.holds_everything = footprint <= self.kept
+        """If so, the order of the tasks does not matter."""
+        self._scattered = np.zeros(tasks)
+        self._cells = 0
+        parts = [
+            part
+            for buffer, found in copies.items()
+            if not self.holds_everything
+            or (buffer.role == "argument" and any(copy.op.result for copy in found))
+            if (part := self._touches(buffer, found))
+        ]
+        self._all = Touches._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
+
+    def _touches(self, buffer: Buffer, copies: list[Copy]) -> Touches | None:
+        boxed = [c for c in copies if isinstance(c.op.primitive, prim.Load | prim.Store)]
+        self._scatter(buffer, [c for c in copies if not any(c is other for other in boxed)])
+        if not boxed:
+            return None
+        boxes = gather_boxes([region_access(c.op, c.instances, c.instances.tasks) for c in boxed])
+        if not len(boxes.who):
+            return None
+        box, cell, volume, exact = cut(boxes, np.ones(len(boxes.who), bool))
+        if not exact:
+            self._scatter(buffer, boxed)
+            return None
+        amount = np.concatenate([copy.bytes for copy in boxed])[boxes.position]
+        share = amount[box] * volume / np.bincount(box, volume)[box]
+        cell, self._cells = cell + self._cells, self._cells + int(cell.max()) + 1
+        is_argument = np.full(len(box), buffer.role == "argument")
+        touches = Touches(boxes.who[box], cell, share, boxes.writes[box], is_argument)
+        # An operand that stays in L1 is not touched at all.
+        return touches if share.all() else Touches._make(column[share > 0] for column in touches)
+
+    def _scatter(self, buffer: Buffer, copies: list[Copy]) -> None:
+        """Charges copies whose places are unknown as if they were spread evenly."""
+        total = sum(copy.bytes.sum() for copy in copies if copy.op.result)
+        if total:
+            size = _footprint(buffer, copies)
+            first = min(1.0, size / total) if buffer.role == "argument" else 0.0
+            missing = first + (1 - first) * (1 - self._survival(size))
+            for copy in copies:
+                if copy.op.result:
+                    self._scattered[copy.instances.tasks] += copy.bytes * missing
+
+    def _survival(self, distance: Floats | float) -> Floats:
+        return self.kept / np.maximum(distance, self.kept)
+
+    def traffic(self, order: Ints | None) -> Traffic:
+        """For tasks that start in this order. Without one, only first touches miss."""
+        if self._all is None or not len(self._all.task):
+            return Traffic(self._scattered, np.zeros(self.tasks))
+        rank = np.arange(self.tasks)
+        if order is not None:
+            rank[order] = np.arange(self.tasks)
+        by_cell = in_order(self._all.cell, rank[self._all.task] * 2 + self._all.writes)
+        task, cell, amount, is_write, is_argument = (column[by_cell] for column in self._all)
+        first = changes(cell)
+        missing = (first & is_argument).astype(float)
+        evicted = np.zeros(len(task))
+        if order is not None:
+            # The clock counts the bytes touched so far.
+            clock = np.cumsum(np.bincount(rank[task], amount, self.tasks))
+            now, end = clock[rank[task]], clock[-1]
+            since = np.where(first, end, np.diff(now, prepend=0.0))
+            windows = np.geomspace(min(self.kept, end) / 2, end, 33)
+            bins = np.minimum(np.searchsorted(windows, since), len(windows) - 1)
+            shorter = np.cumsum(np.bincount(bins, amount * since, len(windows)))
+            longer = end - np.cumsum(np.bincount(bins, amount, len(windows)))
+            working_set = (shorter + longer * windows) / end
+            survival = self._survival(np.interp(since, windows, working_set))
+            missing = np.where(first, missing, 1 - survival)
+            # Written data goes to memory if it is evicted before the launch ends or rewrites it.
+            written = np.flatnonzero(is_write)
+            last = np.append(changes(cell[written])[1:], True)[: len(written)]
+            until = np.where(last, end, np.roll(now[written], -1)) - now[written]
+            evicted[written] = 1 - self._survival(np.interp(until, windows, working_set))
+        missed = np.bincount(task, amount * missing * ~is_write, self.tasks)
+        return Traffic(missed + self._scattered, np.bincount(task, amount * evicted, self.tasks))
+
+
+def _footprint(buffer: Buffer, copies: list[Copy]) -> float:
+    """At most this many different bytes are touched."""
+    moved = sum(float(copy.bytes.sum()) for copy in copies)
+    group = copies[0].instances
+    size = float(group.per_instance(buffer.bytes).max())
+    if buffer.role != "argument":
+        size *= max(int(changes(c.instances.allocation(buffer)).sum()) for c in copies)
+    return min(moved, size)
