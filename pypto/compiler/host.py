@@ -2,42 +2,149 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import torch
 
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.compiler.space import Space
+from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Op
 
-_TILE_ELEMENTS = 8192
-_MAX_UNCUT = 65536
-_MATMUL_TILE = 256
+_TILE_ELEMENTS = 4096
+"""An input, an output and a temporary of this size stay in the first-level cache."""
+_CACHED_ELEMENTS = 65536
+"""And of this size, in the second."""
+_LINE_ELEMENTS = 64
+_TRANSPOSED_SIDE = 128
+_STREAMED_COLUMNS = 2048
+_MATMUL_SIDE = 1024
+_FUSED_MATMUL_ELEMENTS = 512 * 256
+_SHARED_MATMUL_PRODUCTS = 2**22
+"""A smaller matmul stays whole."""
+_SHARED_MATMUL_OPERAND = 2**17
+"""Unless an operand has this many elements, and reading it is the cost."""
+_STREAMING = prim.Load | prim.Store | prim.Fill | prim.Iota | prim.Elementwise | prim.Reduce
 
 
 @dataclass(frozen=True)
 class HostTarget:
     name: str = "cpu"
+    threads: int = field(default_factory=torch.get_num_threads)
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
-        return space.uncut <= _TILE_ELEMENTS
+        return space.uncut <= 4 * _TILE_ELEMENTS
 
     def fuses(self, joined: Space, producer: Space, consumer: Space) -> bool:
         if joined.matmuls:
             owner = producer if producer.matmuls else consumer
             return len(joined.matmuls) == 1 and joined.extents == owner.extents
-        return joined.uncut <= _MAX_UNCUT
+        if joined.uncut <= _CACHED_ELEMENTS:
+            return True
+        # A long reduction takes its elementwise work along, and needs no scratch for it.
+        return joined.uncut <= max(producer.uncut, consumer.uncut) and all(
+            isinstance(op.primitive, _STREAMING | prim.Layout) for op in joined.ops
+        )
 
     def tile(self, space: Space) -> tuple[int, ...]:
-        sizes = [1] * len(space.extents)
-        if space.matmuls:
-            for axis in space.axes[space.matmuls[0].value][-2:]:
-                if axis is not None:
-                    sizes[axis] = _MATMUL_TILE
-            return tuple(sizes)
-        for axis in reversed(range(len(sizes))):
-            room = _TILE_ELEMENTS // max(1, space.largest_tile(sizes))
-            sizes[axis] = min(space.extents[axis], max(room, 1))
-        return tuple(sizes)
+        return self._matmul_tile(space) if space.matmuls else self._vector_tile(space)
 
     def diagnose(self, block: Block) -> Iterable[Diagnostic]:
         return ()
+
+    def _vector_tile(self, space: Space) -> tuple[int, ...]:
+        extents, sizes = space.extents, [1] * len(space.extents)
+        contiguous = _contiguous_axes(space)
+        for axis in contiguous:
+            if len(contiguous) > 1:
+                wanted = _TRANSPOSED_SIDE
+            elif _reads_once(space):
+                others = math.prod(extents) // extents[axis]
+                share = extents[axis] * others // self.threads
+                wanted = min(_STREAMED_COLUMNS, share)
+            else:
+                wanted = _CACHED_ELEMENTS // max(space.uncut, 1)
+                wanted = min(wanted, _STREAMED_COLUMNS // 4)
+            sizes[axis] = _even(extents[axis], max(wanted, _LINE_ELEMENTS), _LINE_ELEMENTS)
+        for axis in reversed(range(len(sizes))):
+            wanted = sizes[axis] * _TILE_ELEMENTS // max(1, space.largest_tile(sizes))
+            if wanted > sizes[axis]:
+                multiple = _LINE_ELEMENTS if axis in contiguous else 1
+                sizes[axis] = _even(extents[axis], wanted, multiple)
+        return tuple(sizes)
+
+    def _matmul_tile(self, space: Space) -> tuple[int, ...]:
+        """Few and large, since each tile packs its operands anew."""
+        (matmul,) = space.matmuls
+        assert isinstance(matmul.primitive, prim.Matmul)
+        *batch, rows, columns = matmul.value.shape
+        depth = matmul.operands[0].shape[-1 - matmul.primitive.a_transposed]
+        shared = (
+            matmul.value.elements * depth >= _SHARED_MATMUL_PRODUCTS
+            or max(operand.elements for operand in matmul.operands) >= _SHARED_MATMUL_OPERAND
+        )
+        tiles = self.threads // math.gcd(self.threads, math.prod(batch)) if shared else 1
+        if math.prod(batch) >= 4 * self.threads:
+            tiles = 1
+        has_epilogue = any(isinstance(op.primitive, prim.Elementwise) for op in space.ops)
+        largest = _FUSED_MATMUL_ELEMENTS if has_epilogue else _MATMUL_SIDE**2
+
+        def sides(down: int, across: int) -> tuple[int, int]:
+            return _round_up(-(-rows // down), 12), _round_up(-(-columns // across), 64)
+
+        down = across = 1
+        while True:
+            height, width = map(min, sides(down, across), (rows, columns))
+            fits = height * width <= largest
+            if (fits and down * across % tiles == 0) or (height <= 12 and width <= 64):
+                break
+            if width > 64 and 2 * width > height:
+                across += 1
+            else:
+                down += 1
+        sizes = [1] * len(space.extents)
+        for axis, size in zip(space.axes[matmul.value][-2:], (height, width), strict=True):
+            if axis is not None:
+                sizes[axis] = size
+        return tuple(sizes)
+
+
+def _contiguous_axes(space: Space) -> set[int]:
+    """The grid axes that run along memory in the block's larger reads and writes."""
+    moved = [
+        op.value
+        for op in space.ops
+        if isinstance(op.primitive, prim.Load | prim.Store | prim.Gather | prim.Scatter)
+    ]
+    largest = max((value.elements for value in moved), default=0)
+    found = set()
+    for value in moved:
+        long = [cut for cut, size in zip(space.axes[value], value.shape, strict=True) if size > 1]
+        if long and long[-1] is not None and value.elements * 4 > largest:
+            found.add(long[-1])
+    return found
+
+
+def _reads_once(space: Space) -> bool:
+    """Whether the tile's large values pass through registers only, so its size is no burden."""
+    reduced = set()
+    for op in space.ops:
+        if not isinstance(op.primitive, _STREAMING | prim.Scan):
+            return False
+        if isinstance(op.primitive, prim.Reduce) or reduced.intersection(op.operands):
+            if any(op.value.elements > x.elements for x in op.operands if x in reduced):
+                return False
+            reduced.add(op.value)
+    return True
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def _even(extent: int, wanted: int, multiple: int) -> int:
+    """A size near `wanted` that leaves no sliver of a last tile."""
+    pieces = max(round(extent / wanted), 1)
+    return min(_round_up(-(-extent // pieces), multiple), extent)

@@ -33,10 +33,10 @@ class Vector(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """One step of a vector loop. With a `count`, only that many lanes are live."""
+    """One step of a vector loop. With `live`, only that many lanes count."""
 
     width: int
-    count: Scalar | None = None
+    live: Scalar | None = None
 
 
 def next_power_of_two(number: int) -> int:
@@ -116,9 +116,9 @@ class Vectors:
         return self.shuffle(x, range(half)), self.shuffle(x, range(half, x.width))
 
     def mask(self, lanes: Lanes) -> Vector | None:
-        if lanes.count is None:
+        if lanes.live is None:
             return None
-        count = self.integer(lanes.count, INT32, lanes.width)
+        count = self.integer(lanes.live, INT32, lanes.width)
         steps = Vector(_literal("i32", range(lanes.width)), INT32, lanes.width)
         return self.compare("icmp slt", steps, count)
 

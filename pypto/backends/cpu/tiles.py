@@ -50,8 +50,8 @@ class _TileWriter:
         # How much scratch the steps need is known only once they are written.
         with f.scope() as steps:
             f.bind(self.scratch, "%scratch")
-            for address, offset in self.offsets.items():
-                f.bind(address, f.number(self.scratch + offset))
+            for piece, offset in self.offsets.items():
+                f.bind(piece, f.number(self.scratch + offset))
             for step in self.schedule.steps:
                 match step:
                     case Nest():
@@ -122,7 +122,7 @@ class _TileWriter:
         matmul, result, (a, b) = step.op.primitive, step.op.value, step.op.operands
         assert isinstance(matmul, prim.Matmul)
         a_depth, b_depth = -1 - matmul.a_transposed, -2 + matmul.b_transposed
-        shape = (*result.shape[-2:], min(a.shape[a_depth], b.shape[b_depth]))
+        shape = (result.shape[-2], result.shape[-1], min(a.shape[a_depth], b.shape[b_depth]))
         routine = gemm(a.dtype, shape, matmul.a_transposed, matmul.b_transposed, self.unit.machine)
         self.unit.module.add(routine.declaration)
         rank = len(result.shape)
