@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
+from collections.abc import Callable
 
 from pypto.chips import Chip, get_chip
 from pypto.compiler.plan import Plan
+from pypto.frontend import recording
 from pypto.frontend.call import Call
 from pypto.frontend.recording import NO_SCOPE, Listener, Scope, Stage, current_scope
 from pypto.ir.errors import PyptoError, PyptoRtError
@@ -78,8 +81,15 @@ def choose_backend(call: Call, scope: Scope) -> Backend:
     return scope.default_backend or "cpu"
 
 
-def run_of(call: Call, backend: Backend, chip: Chip, input_budget: float) -> Run:
-    """The Run of a call that has not been launched."""
+def prepare(trace: Callable[[], Call], backend: str, arch: str | Chip | None) -> Run:
+    """The Run of a call that is traced but never launched. It keeps all of its inputs."""
+    with recording.backend(backend, arch):
+        call, scope = trace(), current_scope.get()
+    chosen = choose_backend(call, scope)
+    return _run_of(call, chosen, choose_chip(call, scope, chosen), math.inf)
+
+
+def _run_of(call: Call, backend: Backend, chip: Chip, input_budget: float) -> Run:
     program = call.specialization.program
     return Run(
         program.name,
@@ -172,7 +182,7 @@ def _launch_recorded(
     program, executes = call.specialization.program, _executes(call)
     # With nothing to measure, only the simulator has a timeline to give.
     backend = backend if executes else "sim"
-    run = run_of(call, backend, chip, max(listeners.values(), default=0))
+    run = _run_of(call, backend, chip, max(listeners.values(), default=0))
 
     def announce(stage: Stage) -> None:
         for listener in listeners:

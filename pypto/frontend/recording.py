@@ -13,6 +13,7 @@ import torch
 from pypto.chips import Chip, get_chip
 from pypto.ir.errors import PyptoRtError
 from pypto.ir.program import Program
+from pypto.language.platform import arch_override
 from pypto.runs.inputs import INPUT_BUDGET
 from pypto.runs.run import Backend, Run, check_backend
 
@@ -46,8 +47,6 @@ current_scope: ContextVar[Scope] = ContextVar("pypto.scope", default=NO_SCOPE)
 def _enter(
     name: str | None, arch: str | Chip | None, default: str | None = None, *listeners: Listener
 ) -> Iterator[None]:
-    from pypto.language.platform import arch_override
-
     outer = current_scope.get()
     scope = Scope(
         outer.backend if name is None else check_backend(name),

@@ -72,6 +72,10 @@ class Inputs:
         )
         return Inputs(Arguments(memory, arguments.sizes), meta)
 
+    def steering(self, program: Program) -> Inputs:
+        """Only what the topology needs."""
+        return Inputs(Inputs.keep(program, self.arguments, budget=0).arguments, self.meta)
+
     @property
     def bytes(self) -> int:
         """The memory that these inputs hold."""

@@ -180,6 +180,16 @@ class Run:
         """The kernel's text, with its `set_*_tile_shapes` calls edited to this Run's tiles."""
         return tuned_source(self._traced()[0], self.tiles, self.overrides)
 
+    def site_positions(self, key: TileSite | int) -> list[int]:
+        """Where a key of `retile` stands in `tile_sites`."""
+        for sites in (self.tile_sites, self._traced()[0].tile_sites):
+            if found := [at for at, site in enumerate(sites) if key in (at, site)]:
+                return found
+        raise FeError(
+            f"{key!r} is not one of the {len(self.tile_sites)} tile sites of {self.name}. "
+            "Take the keys from `run.tile_sites`."
+        )
+
     def retile(self, shapes: Mapping[Any, Any]) -> Run:
         """The same trace with other tile shapes.
 
@@ -189,13 +199,7 @@ class Run:
         traced = self._traced()[0].tile_sites
         tiles = dict(self.tiles)
         for key, shape in shapes.items():
-            found = [at for at, site in enumerate(self.tile_sites) if key in (at, site)]
-            found = found or [at for at, site in enumerate(traced) if key == site]
-            if not found:
-                raise FeError(
-                    f"{key!r} is not one of the {len(traced)} tile sites of {self.name}. "
-                    "Take the keys from `run.tile_sites`."
-                )
+            found = self.site_positions(key)
             tiles.update({traced[at]: tile_shape(traced[at], shape) for at in found})
         return replace(self, tiles={s: shape for s, shape in tiles.items() if shape != s.shape})
 
@@ -260,9 +264,8 @@ class Run:
     @property
     def bytes_moved(self) -> int | None:
         """What all tasks read from and write to global memory. Only the simulator counts it."""
-        if self.timeline.simulation is None:
-            return None
-        return sum(block.bytes_read + block.bytes_written for block in self.explanation.blocks)
+        model = self.timeline.simulation
+        return None if model is None else model.bytes_moved
 
     def assert_budget(
         self,

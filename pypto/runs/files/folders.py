@@ -6,7 +6,6 @@ import contextlib
 import datetime
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from pypto.chips import Chip, get_chip
@@ -15,7 +14,6 @@ from pypto.runs.files.debug_reader import find_timeline, load_debug_files
 from pypto.runs.files.debug_writer import write_debug_files
 from pypto.runs.files.native import RUN, describe_inputs, describe_run, restore_run
 from pypto.runs.files.reading import RunFileError
-from pypto.runs.inputs import Inputs
 from pypto.runs.run import Run
 
 _latest: Path | None = None
@@ -84,9 +82,7 @@ def save_debug_folder(run: Run) -> Path:
             shutil.copy(staging / layout.SWIMLANE, staging / layout.SIMULATOR_FOLDER)
 
     assert run.program and run.inputs
-    steering = Inputs.keep(run.program, run.inputs.arguments, budget=0)
-    inputs = describe_inputs(replace(steering, meta=run.inputs.meta))
-    content = describe_run(run) | {"inputs": inputs}
+    content = describe_run(run) | {"inputs": describe_inputs(run.inputs.steering(run.program))}
     folder = _new_debug_folder()
     try:
         RUN.save(folder, content, write_more)

@@ -1,0 +1,120 @@
+"""The tile shapes worth trying at a site, from its operands and the chip's buffers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from pypto.chips import Chip
+from pypto.ir import primitives as prim
+from pypto.ir.program import Op
+from pypto.ir.source import CubeTile, TileShape
+
+_BLOCK_BYTES = 32
+_FRACTAL = 16
+# Far more tasks than this only wait for the schedulers, and are slow to simulate.
+_TASKS_PER_CORE, _TIMES_FEWEST = 16, 8
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _sizes(extent: int, multiple: int, cores: int) -> list[int]:
+    """Powers of two, the sizes halfway between, and those that give every core the same share."""
+    usual = [factor << power for power in range(extent.bit_length()) for factor in (1, 3)]
+    shares = [-(-extent // parts) for parts in (1, cores)]
+    sizes = {size for size in usual if size < extent and size % multiple == 0}
+    return sorted(sizes | {_round_up(max(size, 1), multiple) for size in shares})
+
+
+def _not_too_fine(tasks: Mapping[TileShape, int], cores: int) -> list[TileShape]:
+    limit = max(_TASKS_PER_CORE * cores, _TIMES_FEWEST * min(tasks.values(), default=0))
+    return [shape for shape, count in tasks.items() if count <= limit]
+
+
+def _tiles(extents: Sequence[int], sizes: Sequence[int]) -> int:
+    return math.prod(-(-extent // size) for extent, size in zip(extents, sizes, strict=False))
+
+
+def vector_shapes(rank: int, runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
+    """`runs` says how often each op that the site governs is executed."""
+    moves = (prim.Load, prim.Store)
+    ops = [op for op in runs if not isinstance(op.primitive, moves)] or list(runs)
+    operands: dict[tuple[tuple[int, ...], int], int] = {}
+    for op in ops:
+        for value in (*op.operands, op.value):
+            key = value.shape, value.dtype.bytes
+            operands[key] = max(operands.get(key, 0), runs[op])
+    rank = max(rank, *(len(shape) for shape, _ in operands))
+    axes = []
+    for axis in range(rank):
+        extent = max((shape[axis] for shape, _ in operands if axis < len(shape)), default=1)
+        widths = [width for shape, width in operands if len(shape) == axis + 1]
+        multiple = _BLOCK_BYTES // max(widths) if widths and extent > 1 else 1
+        axes.append(_sizes(extent, multiple, chip.vector_cores))
+    while math.prod(map(len, axes)) > 50_000:
+        longest = max(axes, key=len)
+        longest[:] = longest[::-2][::-1]
+    tasks: dict[TileShape, int] = {
+        sizes: max(count * _tiles(shape, sizes) for (shape, _), count in operands.items())
+        for sizes in itertools.product(*axes)
+        if all(
+            math.prod(map(min, shape, sizes)) * width <= chip.ub_bytes for shape, width in operands
+        )
+    }
+    return _not_too_fine(tasks, chip.vector_cores)
+
+
+def _levels(
+    extent: int, multiple: int, cores: int, factors: Sequence[int]
+) -> list[tuple[int, int]]:
+    """Pairs of an L0 size and an L1 size that it divides."""
+    return [
+        (inner, inner * factor)
+        for inner in _sizes(extent, multiple, cores)
+        for factor in factors
+        if inner <= 512 and (factor == 1 or inner * factor < 2 * extent)
+    ]
+
+
+def _matmul_extents(op: Op) -> tuple[int, int, int]:
+    assert isinstance(op.primitive, prim.Matmul)
+    m, n = op.value.shape[-2:]
+    return m, op.operands[0].shape[-2 if op.primitive.a_transposed else -1], n
+
+
+def cube_shapes(runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
+    matmuls = {
+        (_matmul_extents(op), count * math.prod(op.value.shape[:-2])) for op, count in runs.items()
+    }
+    m, k, n = (max(sizes) for sizes in zip(*(extents for extents, _ in matmuls), strict=True))
+    widths = [op.operands[0].dtype.bytes for op in runs]
+    width, multiple = max(widths), max(_FRACTAL, _BLOCK_BYTES // min(widths))
+    cores = chip.cube_cores
+
+    def depths(rows: tuple[int, int], columns: tuple[int, int]) -> Iterator[tuple[int, int]]:
+        """The deepest L0 tiles that fit, with and without room for double buffering."""
+        room = min(chip.l0a_bytes // rows[0], chip.l0b_bytes // columns[0]) // width
+        inners = [size for size in _sizes(k, multiple, 1) if size <= room]
+        for inner, factor in itertools.product(inners[-5:], (1, 2, 4, 8)):
+            fits = inner * factor * (rows[1] + columns[1]) * width <= chip.l1_bytes
+            if fits and (factor == 1 or inner * factor < 2 * k):
+                yield inner, inner * factor
+
+    tasks: dict[TileShape, int] = {}
+    for rows, columns in itertools.product(
+        _levels(m, multiple, cores, (1, 2, 4)), _levels(n, multiple, cores, (1, 2, 4))
+    ):
+        if rows[0] * columns[0] * 4 <= chip.l0c_bytes:
+            count = max(
+                times * _tiles((a, b), (rows[1], columns[1])) for (a, _, b), times in matmuls
+            )
+            for inner, outer in depths(rows, columns):
+                tasks[CubeTile(rows, (inner, outer, outer), columns)] = count
+                # Splitting K pays only where the other axes leave cores idle.
+                if count < cores and outer < k:
+                    split = CubeTile(rows, (inner, outer, outer), columns, split_k=True)
+                    tasks[split] = count * -(-k // outer)
+    return _not_too_fine(tasks, cores)

@@ -1,0 +1,159 @@
+"""What a sweep may change: dimensions, each a list of settings for some sites or knobs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pypto.ir import primitives as prim
+from pypto.ir.errors import FeError, PyptoError
+from pypto.ir.program import Op, all_ops
+from pypto.ir.source import CubeTile, TileSite
+from pypto.runs import knobs
+from pypto.runs.run import Run
+from pypto.runs.sites import call_arguments, tile_shape
+from pypto_lab.tuning.shapes import cube_shapes, vector_shapes
+
+Config = dict[TileSite | str, Any]
+"""A shape for each site that changes, and a value for each argument or knob."""
+Dimension = list[Config]
+Space = Mapping[Any, Iterable[Any] | None] | Sequence[Mapping[Any, Any]]
+
+
+def _place(site: TileSite) -> object:
+    return site.unit, site.source, site.unroll
+
+
+class Configurer:
+    """Makes the Run of a config, tracing once for each set of knobs."""
+
+    def __init__(self, start: Run) -> None:
+        self.start = start
+        self._traces: dict[str, Run] = {}
+
+    def run(self, config: Config) -> Run:
+        overrides = {key: value for key, value in config.items() if isinstance(key, str)}
+        shapes = {key: shape for key, shape in config.items() if isinstance(key, TileSite)}
+        if not overrides:
+            return self.start.retile(shapes)
+        if (key := repr(overrides)) not in self._traces:
+            self._traces[key] = self.start.rerun(overrides)
+        traced = self._traces[key]
+        # A knob may have changed the shape that a site had, or have removed the site.
+        by_place = {_place(site): shape for site, shape in shapes.items()}
+        sites = [site for site in traced.tile_sites if _place(site) in by_place]
+        return traced.retile({site: shapes.get(site, by_place[_place(site)]) for site in sites})
+
+
+def _executions(run: Run) -> dict[int, int]:
+    """How often each traced op runs, by its id. Unknown if the starting tiles are hopeless."""
+    with contextlib.suppress(PyptoError):
+        plan, topology = run.plan, run.topology
+        assert plan is not None and topology is not None
+        counts = np.bincount(topology.block[topology.instance_start], minlength=len(plan.blocks))
+        return {op.origin.id: int(counts[b.id]) for b in plan.blocks for op in b.untiled}
+    return {}
+
+
+def _dimension(run: Run, sites: Sequence[TileSite]) -> Dimension:
+    """The shapes that the chip allows, each set at all of `sites`."""
+    assert run.program is not None and run.chip is not None
+    traced = {
+        was for was, now in zip(run.program.tile_sites, run.tile_sites, strict=True) if now in sites
+    }
+    executions = _executions(run)
+    runs: dict[Op, int] = {}
+    for op in all_ops(run.program.body):
+        settings = op.origin.settings
+        if (settings.cube if isinstance(op.primitive, prim.Matmul) else settings.vector) in traced:
+            runs[op] = executions.get(op.origin.id, 1)
+    if sites[0].unit == "cube":
+        shapes = cube_shapes(runs, run.chip)
+    else:
+        shapes = vector_shapes(max(len(site.shape) for site in sites), runs, run.chip)
+    written: Config = {site: site.shape for site in sites}
+    options: Dimension = [dict.fromkeys(sites, shape) for shape in shapes]
+    return [written, *(option for option in options if option != written)]
+
+
+def _key(run: Run, key: Any) -> TileSite | str:
+    if isinstance(key, str):
+        if key not in run.knobs:
+            knobs.override(run.constants, {key: None})  # Refuses a path that leads nowhere.
+        return key
+    return run.tile_sites[run.site_positions(key)[0]]
+
+
+def _setting(key: TileSite | str, value: Any) -> Any:
+    return tile_shape(key, value) if isinstance(key, TileSite) else value
+
+
+def dimensions(run: Run, space: Space | None) -> list[Dimension]:
+    if space is None:
+        # The sites of one call move together, so that the winner can be written down.
+        calls: dict[object, list[TileSite]] = {}
+        for site in run.tile_sites:
+            calls.setdefault((site.unit, site.source.file, site.source.line), []).append(site)
+        if not calls:
+            raise FeError(
+                f"{run.name} sets no tile shape, so there is nothing to tune. Call "
+                "`pypto.set_vec_tile_shapes` in it, or name its arguments in `space`."
+            )
+        return [_dimension(run, sites) for sites in calls.values()]
+
+    found: list[Dimension] = []
+    if isinstance(space, Mapping):
+        for given, values in space.items():
+            key = _key(run, given)
+            if values is None and isinstance(key, TileSite):
+                found.append(_dimension(run, [key]))
+            elif isinstance(values, Iterable) and not isinstance(values, str):
+                found.append([{key: _setting(key, value)} for value in values])
+            else:
+                raise FeError(f"`space` needs a list of values for {given!r}, not {values!r}.")
+    elif all(isinstance(config, Mapping) for config in space):
+        keyed = ({_key(run, key): value for key, value in config.items()} for config in space)
+        found.append([{key: _setting(key, x) for key, x in config.items()} for config in keyed])
+    if not found or not all(found):
+        raise FeError(
+            "`space` is a dict of lists that are not empty, such as "
+            '{0: [(32, 64), (64, 64)], "rows": [64, 128]}, or a list of configs.'
+        )
+    return found
+
+
+def label(key: TileSite | str) -> str:
+    if isinstance(key, str):
+        return key
+    return f"line {key.source.line} {key.unit}"
+
+
+def describe(config: Config) -> list[str]:
+    """A phrase for each setting, without repeats."""
+    phrases = (
+        f"{key}={value!r}" if isinstance(key, str) else f"{label(key)} ({call_arguments(value)})"
+        for key, value in config.items()
+    )
+    return list(dict.fromkeys(phrases))
+
+
+def numbers(config: Config) -> dict[str, float]:
+    """The config as named numbers: the coordinates of the search and the axes of the map."""
+    found: dict[str, float] = {}
+    for key, value in config.items():
+        name = label(key)
+        if isinstance(value, CubeTile):
+            sizes = (value.m[1], value.n[1], value.k[1], value.m[0], value.n[0], value.k[0])
+            parts = ("mL1", "nL1", "kL1", "mL0", "nL0", "kL0")
+            found |= {f"{name}, {part}": size for part, size in zip(parts, sizes, strict=True)}
+            found[f"{name}, split K"] = float(value.split_k)
+        elif isinstance(key, TileSite):
+            found |= {f"{name}, axis {axis}": size for axis, size in enumerate(value)}
+        elif isinstance(value, int | float):
+            found[name] = value
+        else:
+            found |= knobs.find_knobs({name: value})
+    return found

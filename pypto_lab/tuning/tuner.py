@@ -1,0 +1,223 @@
+"""Runs a sweep."""
+
+from __future__ import annotations
+
+import concurrent.futures as futures
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from pypto.chips import Chip
+from pypto.frontend.launch import prepare
+from pypto.ir.errors import FeError, PyptoError
+from pypto.ir.program import Program
+from pypto.runs.run import Run
+from pypto_lab.tuning.search import Point, Search
+from pypto_lab.tuning.space import Config, Configurer, Space, dimensions
+from pypto_lab.tuning.sweep import Candidate, Reason, Sweep
+from pypto_lab.tuning.trials import Checker, Job, Outcome, assess, assess_remotely, measure
+
+# A search of the default space has converged after this many candidates per dimension gain nothing.
+_PATIENCE, _LEAST_GAIN = 400, 0.001
+_REPORT_EVERY_S = 0.2
+_BATCH, _BATCHES_IN_FLIGHT = 4, 16
+_FINALISTS, _FINAL_S = 4, 0.3
+_QUICK_CHECK_S = 0.4
+
+Results = Iterator[tuple[Point, Candidate] | None]
+"""None says only that time has passed."""
+
+
+class _Tuner:
+    def __init__(self, start: Run, space: Space | None, budget_s: float) -> None:
+        self.began, self.budget_s = time.perf_counter(), budget_s
+        self.start, self.configurer = start, Configurer(start)
+        self.dimensions = dimensions(start, space)
+        self.search = Search(self.dimensions)
+        self.patience = _PATIENCE * len(self.dimensions) if space is None else math.inf
+        self.sweep = Sweep(start.name, start.backend, self.search.size)
+        self.checker: Checker | None = None
+        self.faults: dict[Program | None, str | None] = {start.program: None}
+        self.best_us, self.improved_at = math.inf, 0
+
+    def candidate(self, point: Point) -> Candidate:
+        config: Config = {}
+        for dimension, option in zip(self.dimensions, point, strict=True):
+            config |= dimension[option]
+        try:
+            return Candidate(config, Outcome(), self.configurer.run(config))
+        except PyptoError as error:
+            return Candidate(config, Outcome(rejected=error.message), None)
+
+    def local_results(self) -> Results:
+        while (point := self.search.ask()) is not None:
+            candidate = self.candidate(point)
+            if candidate.traced:
+                # A copy takes the plan and the timeline with it when it goes.
+                candidate.outcome = assess(replace(candidate.traced))
+            yield point, candidate
+
+    def remote_results(self, executor: futures.Executor) -> Results:
+        jobs: dict[Program | None, Job] = {}
+        pending: dict[futures.Future[list[Outcome]], list[tuple[Point, Candidate]]] = {}
+        try:
+            while True:
+                while len(pending) < _BATCHES_IN_FLIGHT and (point := self.search.ask()):
+                    points = filter(None, [point, *(self.search.ask() for _ in range(_BATCH - 1))])
+                    batches: dict[Program | None, list[tuple[Point, Candidate]]] = {}
+                    for point in points:
+                        if (candidate := self.candidate(point)).traced:
+                            batches.setdefault(candidate.run.program, []).append((point, candidate))
+                        else:
+                            yield point, candidate
+                    for program, batch in batches.items():
+                        if program not in jobs:
+                            jobs[program] = Job.of(batch[0][1].run)
+                        shapes = [[site.shape for site in c.run.tile_sites] for _, c in batch]
+                        tilings = [dict(enumerate(each)) for each in shapes]
+                        pending[executor.submit(assess_remotely, jobs[program], tilings)] = batch
+                if not pending:
+                    return
+                yield None
+                done, _ = futures.wait(pending, _REPORT_EVERY_S, futures.FIRST_COMPLETED)
+                for future in done:
+                    for result, outcome in zip(pending.pop(future), future.result(), strict=True):
+                        result[1].outcome = outcome
+                        yield result
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def begin(self) -> None:
+        written: Config = {site: site.shape for site in self.start.tile_sites}
+        self.accept(Candidate(written, assess(self.start), self.start))
+        options = [dimension[0] for dimension in self.dimensions]
+        if all(option.items() <= written.items() for option in options):
+            self.search.tell((0,) * len(options), self.sweep.baseline.latency_us)
+        if reason := self.start.why_no_values:
+            self.sweep.check = f"Values were not checked. {reason}"
+        elif self.start.build is None:
+            self.sweep.check = "Values were not checked, as a loaded Run cannot be executed."
+        else:
+            self.checker = Checker(self.start)
+
+    def accept(self, candidate: Candidate) -> None:
+        latency = candidate.latency_us
+        if latency is not None and latency < self.best_us:
+            # A knob can be fast because it skips work, and must not lead the search astray.
+            program = candidate.run.program
+            if self.checker and program not in self.faults:
+                self.faults[program] = self.checker.fault(replace(candidate.run))
+            if fault := self.faults.get(program):
+                candidate.outcome = candidate.outcome._replace(rejected=fault)
+            else:
+                if latency < self.best_us * (1 - _LEAST_GAIN):
+                    self.improved_at = len(self.sweep)
+                self.best_us = latency
+        self.sweep.candidates.append(candidate)
+
+    def explore(self, results: Results, on_progress: Callable[[Sweep], object] | None) -> Reason:
+        sweep, reported = self.sweep, -math.inf
+        for result in results:
+            if result:
+                self.accept(result[1])
+                self.search.tell(result[0], result[1].latency_us)
+            sweep.seconds = time.perf_counter() - self.began
+            sweep.progress = min(max(sweep.seconds / self.budget_s, len(sweep) / sweep.size), 1.0)
+            if on_progress and sweep.seconds - reported >= _REPORT_EVERY_S:
+                on_progress(sweep)
+                reported = time.perf_counter() - self.began
+            if self.search.told < sweep.size:
+                if sweep.seconds >= self.budget_s:
+                    return "budget"
+                if len(sweep) - self.improved_at > self.patience:
+                    return "converged"
+        return "exhausted"
+
+    def run_off(self) -> None:
+        """The fastest of many measurements is partly luck, so the leaders are measured again."""
+        ranking = self.sweep.ranking
+        leaders = list(dict.fromkeys([*ranking[:_FINALISTS], self.sweep.baseline]))
+        leaders = [leader for leader in leaders if not leader.rejected]
+        if not leaders:
+            return
+        times = measure([leader.run for leader in leaders], _FINAL_S)
+        # The others keep their distance from the leaders, whatever the machine is doing now.
+        drift = max(1.0, min(times) / (ranking[0].latency_us or math.inf))
+        again = dict(zip(leaders, times, strict=True))
+        for candidate in ranking:
+            latency = again.get(candidate, (candidate.latency_us or 0.0) * drift)
+            candidate.outcome = candidate.outcome._replace(latency_us=latency)
+
+    def check_winner(self, checker: Checker) -> None:
+        for candidate in self.sweep.ranking:
+            if not (
+                fault := self.faults.get(candidate.run.program) or checker.fault(candidate.run)
+            ):
+                self.sweep.check = "Its values match those of the kernel as written."
+                return
+            candidate.outcome = candidate.outcome._replace(rejected=fault)
+
+
+def tune(
+    kernel: Any,
+    /,
+    *args: Any,
+    space: Space | None = None,
+    backend: str | None = None,
+    arch: str | Chip | None = None,
+    budget_s: float = 10,
+    executor: futures.Executor | None = None,
+    on_progress: Callable[[Sweep], object] | None = None,
+    **kwargs: Any,
+) -> Sweep:
+    """Searches for the fastest tiles of `kernel(*args, **kwargs)`, which it never launches.
+
+    `kernel` may also be a Run, without arguments. The back end is sim, or else that Run's.
+
+    `space` maps a tile site, its position in `tile_sites`, or the path of an argument or knob to
+    the values to try; or it lists whole configs. By default it is every shape that the chip allows.
+    An interrupt ends the search and returns what it has found.
+    """
+    if not budget_s > 0:
+        raise FeError(f"budget_s must be a number of seconds above 0; got {budget_s!r}.")
+    if isinstance(kernel, Run) and not args and not kwargs:
+        start = kernel.on(backend, arch)
+    elif hasattr(kernel, "trace"):
+        start = prepare(lambda: kernel.trace(*args, **kwargs), backend or "sim", arch)
+    else:
+        raise FeError(
+            f"tune takes a jit kernel and its arguments, or a Run alone; got {kernel!r}. For a "
+            "function that launches a kernel, tune `pypto.profile(function, ...)`."
+        )
+    tuner = _Tuner(start, space, budget_s)
+    sweep = tuner.sweep
+    try:
+        tuner.begin()
+        results = tuner.remote_results(executor) if executor else tuner.local_results()
+        with contextlib.closing(results):  # type: ignore[type-var]
+            sweep.stopped = tuner.explore(results, on_progress)
+    except KeyboardInterrupt:
+        if not sweep.candidates:
+            raise
+        sweep.stopped = "interrupted"
+    except Exception as error:
+        if len(sweep) < 2:
+            raise
+        sweep.stopped = "failed"
+        message = f"The sweep stopped early, and kept its results. {error!r}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    sweep.check = sweep.check or "Values were not checked, as the sweep was cut short."
+    with contextlib.suppress(KeyboardInterrupt):
+        if start.backend == "cpu" and sweep.stopped != "interrupted":
+            tuner.run_off()
+        checker = tuner.checker
+        if checker and (sweep.stopped != "interrupted" or checker.seconds < _QUICK_CHECK_S):
+            tuner.check_winner(checker)
+    sweep.seconds, sweep.progress = time.perf_counter() - tuner.began, 1.0
+    return sweep
