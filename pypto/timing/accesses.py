@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -171,7 +172,7 @@ def _address_digits(accesses: Sequence[Access]) -> list[tuple[Ints, Ints]]:
         reach = (access.high - access.low - 1) * stride
         last_byte = access.view.dtype.bytes - 1
         low, high = [base // places[0]], [(base + reach.sum(axis=0) + last_byte) // places[0] + 1]
-        for period, place in zip(places, places[1:], strict=False):
+        for period, place in itertools.pairwise(places):
             first = base % period
             last = first + np.where(stride % period, reach, 0).sum(axis=0) + last_byte
             wraps = last >= period

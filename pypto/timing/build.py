@@ -22,21 +22,22 @@ from pypto.timing.accesses import (
 from pypto.timing.arrays import Ints, changes, spread
 from pypto.timing.cells import hazards
 from pypto.timing.inputs import Contents
-from pypto.timing.instances import Event, Instances, Unrolling
+from pypto.timing.instances import TASK_LIMIT, Event, Instances, Unrolling
 from pypto.timing.topology import BATCH_CAUSES, BlockInfo, Topology, compress_edges
 
 DEFAULT_STITCH = 128
 _LAUNCH, _FULL, _SUBMIT, _SCALAR = range(len(BATCH_CAUSES))
 
 
-def build_topology(plan: Plan, inputs: Arguments) -> Topology:
+def build_topology(plan: Plan, inputs: Arguments, limit: int = TASK_LIMIT) -> Topology:
     """The tasks of a launch with these arguments, which are only read.
 
-    Tensors outside `needed_buffers` may be on the meta device.
+    Tensors outside `needed_buffers` may be on the meta device. Raises `TooManyTasks` past
+    `limit` tasks.
     """
     program = plan.program
-    contents = Contents(program, plan.stages[0].program, inputs)
-    unrolled = Unrolling(program, inputs.sizes, contents)
+    contents = Contents(program, inputs)
+    unrolled = Unrolling(program, inputs.sizes, contents, min(limit, TASK_LIMIT))
     tasks = unrolled.tasks
 
     is_task = np.ones(unrolled.steps + 1, bool)
@@ -67,8 +68,8 @@ def build_topology(plan: Plan, inputs: Arguments) -> Topology:
 
     block, instance, tile, loops = _task_columns(instances, tasks)
     root = np.cumsum(starts_root[:tasks]) - 1
-    limit = program.options.get("runtime", {}).get("stitch_function_max_num") or DEFAULT_STITCH
-    batch, causes = _batches(root, barriers[:tasks], limit)
+    stitch = program.options.get("runtime", {}).get("stitch_function_max_num") or DEFAULT_STITCH
+    batch, causes = _batches(root, barriers[:tasks], stitch)
     edges = compress_edges(earlier, later, tasks)
     infos = tuple(_describe(program.body, ()))
     return Topology(infos, block, instance, tile, root, batch, loops, causes, *edges, instances)

@@ -35,7 +35,8 @@ class CapturedInputs(Arguments):
     """Private copies. They never change, so what is computed from them serves every retile."""
 
     @functools.cached_property
-    def tapes(self) -> dict[Program, Tapes]:
+    def tapes(self) -> dict[tuple[Buffer, ...], Tapes]:
+        """By the buffers of a trace, which every plan of it shares."""
         return {}
 
 
@@ -99,11 +100,11 @@ class _Recorder(Interpreter):
 class Contents:
     """Answers from the arguments where it can, and else by running a slice of the program."""
 
-    def __init__(self, program: Program, traced: Program, inputs: Arguments) -> None:
+    def __init__(self, program: Program, inputs: Arguments) -> None:
         self.program, self.inputs = program, inputs
         self.memory = dict(zip(program.buffers, inputs.memory, strict=True))
-        captured = isinstance(inputs, CapturedInputs)
-        self.tapes: Tapes = inputs.tapes.setdefault(traced, {}) if captured else {}  # type: ignore[attr-defined]
+        known = inputs.tapes if isinstance(inputs, CapturedInputs) else {}
+        self.tapes = known.setdefault(program.buffers, {})
 
     def is_constant(self, buffer: Buffer) -> bool:
         return buffer in self.memory and buffer not in self.program.written

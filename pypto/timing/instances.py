@@ -91,8 +91,10 @@ class Event:
 class Unrolling:
     """The events of one launch. Raises if a check fails."""
 
-    def __init__(self, program: Program, sizes: tuple[int, ...], contents: Contents) -> None:
-        self.contents = contents
+    def __init__(
+        self, program: Program, sizes: tuple[int, ...], contents: Contents, limit: int
+    ) -> None:
+        self.contents, self.limit = contents, limit
         self.events: list[Event] = []
         self.root_starts: list[Event] = []
         self.tasks = 0
@@ -109,7 +111,7 @@ class Unrolling:
             match statement:
                 case Block():
                     self.tasks += statement.tiles * frame.size
-                    _refuse_past_limit(self.tasks, "tasks", statement.source)
+                    _refuse_past(self.limit, self.tasks, "tasks", statement.source)
                     self.events.append(Event(statement, frame, at))
                     at = at + statement.tiles
                 case Alloc(buffer):
@@ -140,7 +142,7 @@ class Unrolling:
         start, stop, step = (frame.column(s) for s in (loop.start, loop.stop, loop.step))
         # In floats first, where a wild bound cannot wrap round to a small count.
         roughly = np.maximum((stop.astype(float) - start) / step, 0).sum()
-        _refuse_past_limit(int(roughly), "loop iterations", loop.source)
+        _refuse_past(TASK_LIMIT, int(roughly), "loop iterations", loop.source)
         trips = np.where((stop > start) == (step > 0), -((start - stop) // step), 0)
         rows, position = spread(trips)
         inner = Frame(frame, rows, (*frame.loops, loop))
@@ -167,11 +169,11 @@ def _matters(statement: Loop | If) -> bool:
     return any(isinstance(s, Block | WriteScalar | Check) for s in walk([statement]))
 
 
-def _refuse_past_limit(count: int, what: str, source: Source) -> None:
-    if count > TASK_LIMIT:
+def _refuse_past(limit: int, count: int, what: str, source: Source) -> None:
+    if count > limit:
         raise TooManyTasks(
             f"This launch has at least {count:,} {what}, and a task graph holds at most "
-            f"{TASK_LIMIT:,}. Use larger tiles, more work per iteration or a smaller input.",
+            f"{limit:,}. Use larger tiles, more work per iteration or a smaller input.",
             source,
         )
 

@@ -27,6 +27,7 @@ class Simulation:
     """What the model found for each task. Times are in microseconds."""
 
     plan: Plan
+    topology: Topology
     chip: Chip
     works: Mapping[int, Work]
     dispatch: Ints
@@ -172,6 +173,7 @@ class _Model:
         clock, stitches = chip.clock_mhz, len(result.stitched)
         simulation = Simulation(
             self.plan,
+            self.topology,
             chip,
             self.works,
             self.dispatch,

@@ -46,7 +46,7 @@ def _half(size: int, unit: int = 1) -> int:
     return max(unit, 1 << max(size - 1, 1).bit_length() - 1)
 
 
-def _shrink(tile: Shape, fits: Callable[[Shape], bool]) -> Shape:
+def shrink(tile: Shape, fits: Callable[[Shape], bool]) -> Shape:
     """Halves the leading sizes first, which keeps rows long."""
     sizes = list(tile)
     for axis in range(len(sizes)):
@@ -72,7 +72,7 @@ def check_vector(block: Block, chip: Chip) -> Iterator[Diagnostic]:
             stepped = (needs.peak_bytes - needs.held_bytes) * math.prod(scales)
             return stepped + needs.held_bytes * rows <= chip.ub_bytes
 
-        better = _shrink(tile, fits)
+        better = shrink(tile, fits)
         suggestion = (*better, *site.shape[len(better) :]) if fits(better) else None
         yield Diagnostic(
             "hint",
@@ -96,7 +96,7 @@ def _vector_error(op: Op, block: Block, chip: Chip) -> Diagnostic | None:
         )
         rank = min(len(o.value.shape) for o in siblings if not isinstance(o.primitive, prim.Fill))
         if site is None or len(site.shape) < rank:
-            better = _shrink(shape, lambda sizes: math.prod(sizes) <= DEFAULT_ELEMENTS)
+            better = shrink(shape, lambda sizes: math.prod(sizes) <= DEFAULT_ELEMENTS)
             found = "no vector tile is set" if site is None else f"the tile has {len(site.shape)}"
             message = (
                 f"{origin.name} needs a tile size for each of its {rank} axes, and {found}. "
@@ -114,9 +114,7 @@ def _vector_error(op: Op, block: Block, chip: Chip) -> Diagnostic | None:
     if (need := math.prod(tile) * dtype.bytes) <= chip.ub_bytes:
         return None
     # A quarter of the UB leaves room for a second operand, the result and a temporary.
-    better = _shrink(
-        tile, lambda sizes: math.prod(sizes) * max(dtype.bytes, 4) <= chip.ub_bytes / 4
-    )
+    better = shrink(tile, lambda sizes: math.prod(sizes) * max(dtype.bytes, 4) <= chip.ub_bytes / 4)
     better = (*better[-len(site.shape) :], *site.shape[len(better) :])
     message = (
         f"{origin.name} overflows the UB: one {_times(tile)} {dtype.label} tile, set on line "
