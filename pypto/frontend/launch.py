@@ -115,7 +115,7 @@ def build(program: Program, backend: Backend, chip: Chip, tiles: Tiles) -> Execu
         return npu.build(program, chip, tiles=tiles, reference=reference)
     from pypto.backends import cpu
 
-    return cpu.build(program, tiles) if tiles else cpu.build(program)
+    return cpu.build(program, tiles)
 
 
 def choose_chip(call: Call, scope: Scope, backend: Backend) -> Chip:

@@ -11,6 +11,7 @@ from pypto import timing
 from pypto.ir.interpreter import Interpreter
 from pypto.ir.program import Arguments, Program, reads, walk
 from pypto.ir.values import Buffer
+from pypto.timing.inputs import CapturedInputs
 
 INPUT_BUDGET = 64 * 2**20
 """The bytes of inputs that a Run keeps by default, beside those that steer the kernel."""
@@ -63,14 +64,14 @@ class Inputs:
         pairs = list(zip(program.buffers, arguments.memory, strict=True))
         meta = any(tensor.is_meta for tensor in arguments.memory)
         wanted = sum(t.nbytes for buffer, t in pairs if buffer in read and buffer not in steering)
-        kept = read if wanted <= budget and not meta else steering
+        kept = read | steering if wanted <= budget and not meta else steering
         memory = tuple(
             _bytes_of(tensor).to("cpu", copy=True)
             if buffer in kept and not tensor.is_meta
             else _absent(tensor.nbytes)
             for buffer, tensor in pairs
         )
-        return Inputs(Arguments(memory, arguments.sizes), meta)
+        return Inputs(CapturedInputs(memory, arguments.sizes), meta)
 
     def steering(self, program: Program) -> Inputs:
         """Only what the topology needs."""

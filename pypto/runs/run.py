@@ -13,7 +13,9 @@ import torch
 
 from pypto import timing
 from pypto.chips import Chip, get_chip
+from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.diagnostics import Diagnostics
+from pypto.compiler.driver import compile_program
 from pypto.compiler.plan import Plan
 from pypto.ir.errors import FeError, PyptoRtError
 from pypto.ir.program import Arguments, Program
@@ -57,9 +59,6 @@ def check_backend(name: object, origin: str = "The back end") -> Backend:
 
 
 def ascend_plan(program: Program, chip: Chip, tiles: Tiles) -> Plan:
-    from pypto.compiler.ascend import AscendTarget
-    from pypto.compiler.driver import compile_program
-
     return compile_program(program, AscendTarget(chip), tiles)
 
 

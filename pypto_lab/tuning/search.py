@@ -29,9 +29,9 @@ class Search:
     """Varies one dimension of a good point at a time, by steps of every length.
 
     The step is a rank among the dimension's options by their distance from the current one, drawn
-    so that each order of magnitude is as likely: most steps refine, and some leave the valley. Sites
-    hardly interact, so a gain made from any parent is also tried on the best point. Every point
-    comes up once in the end, and the order depends only on the results.
+    so that each order of magnitude is as likely: most steps refine, and some leave the valley.
+    Sites hardly interact, so a gain made from any parent is also tried on the best point. Every
+    point comes up once in the end, and the order depends only on the results.
     """
 
     def __init__(self, dimensions: Sequence[Dimension]) -> None:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from pypto.chips import Chip
-from pypto.ir import primitives as prim
+from pypto.compiler.ascend.tiles import Product, deciding_ops, round_up, tiled_value
 from pypto.ir.program import Op
 from pypto.ir.source import CubeTile, TileShape
 
@@ -17,16 +17,12 @@ _FRACTAL = 16
 _TASKS_PER_CORE, _TIMES_FEWEST = 16, 8
 
 
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 def _sizes(extent: int, multiple: int, cores: int) -> list[int]:
     """Powers of two, the sizes halfway between, and those that give every core the same share."""
     usual = [factor << power for power in range(extent.bit_length()) for factor in (1, 3)]
     shares = [-(-extent // parts) for parts in (1, cores)]
     sizes = {size for size in usual if size < extent and size % multiple == 0}
-    return sorted(sizes | {_round_up(max(size, 1), multiple) for size in shares})
+    return sorted(sizes | {round_up(max(size, 1), multiple) for size in shares})
 
 
 def _not_too_fine(tasks: Mapping[TileShape, int], cores: int) -> list[TileShape]:
@@ -40,13 +36,10 @@ def _tiles(extents: Sequence[int], sizes: Sequence[int]) -> int:
 
 def vector_shapes(rank: int, runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
     """`runs` says how often each op that the site governs is executed."""
-    moves = (prim.Load, prim.Store)
-    ops = [op for op in runs if not isinstance(op.primitive, moves)] or list(runs)
     operands: dict[tuple[tuple[int, ...], int], int] = {}
-    for op in ops:
-        for value in (*op.operands, op.value):
-            key = value.shape, value.dtype.bytes
-            operands[key] = max(operands.get(key, 0), runs[op])
+    for op in deciding_ops(runs) or runs:
+        key = tiled_value(op).shape, min(4, tiled_value(op).dtype.bytes)
+        operands[key] = max(operands.get(key, 0), runs[op])
     rank = max(rank, *(len(shape) for shape, _ in operands))
     axes = []
     for axis in range(rank):
@@ -79,15 +72,9 @@ def _levels(
     ]
 
 
-def _matmul_extents(op: Op) -> tuple[int, int, int]:
-    assert isinstance(op.primitive, prim.Matmul)
-    m, n = op.value.shape[-2:]
-    return m, op.operands[0].shape[-2 if op.primitive.a_transposed else -1], n
-
-
 def cube_shapes(runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
     matmuls = {
-        (_matmul_extents(op), count * math.prod(op.value.shape[:-2])) for op, count in runs.items()
+        (Product.of(op)[:3], count * math.prod(op.value.shape[:-2])) for op, count in runs.items()
     }
     m, k, n = (max(sizes) for sizes in zip(*(extents for extents, _ in matmuls), strict=True))
     widths = [op.operands[0].dtype.bytes for op in runs]

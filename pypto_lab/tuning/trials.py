@@ -14,7 +14,7 @@ import torch
 
 from pypto.frontend.launch import build
 from pypto.ir.errors import PyptoError
-from pypto.ir.program import Arguments, all_ops
+from pypto.ir.program import Arguments, Program, all_ops
 from pypto.runs.checking import TOLERANCES, compare_values
 from pypto.runs.files import codec
 from pypto.runs.files.native import describe_inputs, restore_inputs
@@ -34,6 +34,12 @@ class Outcome(NamedTuple):
     bytes_moved: int = 0
     flops: float = 0.0
     compute_us: float = 0.0
+    grids: str = ""
+    """On cpu, which picks its own tiles: equal for candidates of one trace that run equal code."""
+
+
+Measured = dict[tuple[Program | None, str], Outcome]
+"""Equal code is timed once, so that noise cannot pass for a gain."""
 
 
 def _arguments(run: Run) -> Arguments:
@@ -65,10 +71,13 @@ def measure(runs: Sequence[Run], seconds: float = _MEASURE_S) -> list[float]:
     return [statistics.median(own) * 1e6 for own in times]
 
 
-def assess(run: Run) -> Outcome:
+def assess(run: Run, measured: Measured) -> Outcome:
     try:
         if run.backend == "cpu":
-            return Outcome(measure([run])[0])
+            grids = repr([[axis.size for axis in b.grid] for b in run.executable.plan.blocks])
+            if (run.program, grids) not in measured:
+                measured[run.program, grids] = Outcome(measure([run])[0], grids=grids)
+            return measured[run.program, grids]
         if run.backend == "npu":
             repeats = (replace(run).knowing(executable=run.executable) for _ in range(5))
             return Outcome(statistics.median(again.timeline.latency_us for again in repeats))
@@ -124,8 +133,7 @@ class Job(NamedTuple):
         return Job(uuid.uuid4().hex, json.dumps(graph), arrays)
 
 
-# A worker keeps its last program, and with it the passes that do not depend on tiles.
-_last_job: tuple[str, Run] | None = None
+_last_job: tuple[str, Run, Measured] | None = None
 
 
 def assess_remotely(job: Job, tilings: Sequence[dict[int, Any]]) -> list[Outcome]:

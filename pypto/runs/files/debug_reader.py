@@ -58,7 +58,8 @@ def _topology(tasks: Tasks, capture: Capture, names: Names) -> tuple[Topology, d
     keys = sorted(tasks.by_key, key=lambda key: (key[0], *tasks.by_key[key][:2], key[1]))
     numbers = {key: number for number, key in enumerate(keys)}
     kinds: dict[tuple[str, str, str], int] = {}
-    blocks, rows = [], []
+    blocks: list[BlockInfo] = []
+    rows = []
     for key in keys:
         task = tasks.by_key[key]
         seen = capture.tasks.by_key.get(key, task)
@@ -72,11 +73,11 @@ def _topology(tasks: Tasks, capture: Capture, names: Names) -> tuple[Topology, d
             name = "hub" if is_hub else title or label or leaf.name or f"leaf {block}"
             blocks.append(BlockInfo(name, task.unit, leaf.file, leaf.line, label))
         rows.append((block, key[0], task.instance))
-    block, sequence, instance = np.array(rows, np.int64).reshape(-1, 3).T
+    column, sequence, instance = np.array(rows, np.int64).reshape(-1, 3).T
     pairs = [(numbers[a], numbers[b]) for a, b in tasks.edges if a != b]
     sources, targets = np.array(pairs, np.int64).reshape(-1, 2).T
     root, batch = np.cumsum(changes(sequence, instance)) - 1, np.cumsum(changes(sequence)) - 1
-    return Topology.from_edges(blocks, block, sources, targets, root, batch), numbers
+    return Topology.from_edges(blocks, column, sources, targets, root, batch), numbers
 
 
 def _timeline(capture: Capture, topology: Topology, numbers: dict[Key, int]) -> Timeline:

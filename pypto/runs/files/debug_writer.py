@@ -82,9 +82,8 @@ def _place(timeline: Timeline, tasks: int, ticks: int) -> _Placement:
     span, position = spread(timeline.count)
     task = timeline.task[span] + position
     each = (timeline.end - timeline.start)[span] / timeline.count[span]
-    placement = _Placement(
-        np.full(tasks, -1), *np.zeros((2, tasks), int), [types[n] for n in order]
-    )
+    start, end = np.zeros((2, tasks), int)
+    placement = _Placement(np.full(tasks, -1), start, end, [types[lane] for lane in order])
     placement.core[task] = cores[timeline.lane[span]]
     placement.start[task] = np.rint((timeline.start[span] + each * position) * ticks)
     placement.end[task] = np.rint((timeline.start[span] + each * (position + 1)) * ticks)
@@ -184,7 +183,7 @@ class _Export:
         return _FAKE_TID + 2 * (self.placed.core + 1)
 
     def _metadata(self) -> Iterator[str]:
-        def event(name: str, tid: int, **args: str) -> str:
+        def event(name: str, tid: int, /, **args: str) -> str:
             fields = {"ph": "M", "cat": "__metadata", "name": name, "pid": 1, "tid": tid}
             return json.dumps(fields | {"args": args})
 

@@ -11,13 +11,15 @@ import numpy as np
 import torch
 
 from pypto import timing
+from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.diagnostics import Diagnostics
+from pypto.compiler.host import HostTarget
 from pypto.compiler.plan import Plan
-from pypto.ir.program import Arguments
 from pypto.runs.files.archive import Archive
 from pypto.runs.inputs import Inputs
 from pypto.runs.run import Run, check_backend
 from pypto.timing import Timeline, Topology
+from pypto.timing.inputs import CapturedInputs
 
 RUN = Archive("run", "run.json", "arrays.npz")
 
@@ -35,7 +37,7 @@ def restore_inputs(saved: Mapping[str, Any]) -> Inputs:
         else torch.from_numpy(item)
         for item in saved["memory"]
     )
-    return Inputs(Arguments(memory, saved["sizes"]), saved["meta"])
+    return Inputs(CapturedInputs(memory, saved["sizes"]), saved["meta"])
 
 
 def describe_run(run: Run) -> dict[str, Any]:
@@ -83,7 +85,7 @@ class _SavedEstimate(Timeline):
         del vars(self)["simulation"]
 
     @functools.cached_property
-    def simulation(self) -> Any:  # type: ignore[override]
+    def simulation(self) -> Any:
         fresh = self._estimate()
         columns = ("lane", "task", "start", "end")
         same = all(np.array_equal(getattr(fresh, c), getattr(self, c)) for c in columns)
@@ -111,9 +113,6 @@ def _check_columns(topology: Topology, timeline: Timeline) -> None:
 
 
 def restore_run(saved: Mapping[str, Any]) -> Run:
-    from pypto.compiler.ascend import AscendTarget
-    from pypto.compiler.host import HostTarget
-
     inputs = saved["inputs"] and restore_inputs(saved["inputs"])
     run = Run(
         saved["name"],
