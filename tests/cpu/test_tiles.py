@@ -13,7 +13,7 @@ from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT32, INT64, UINT64
 from pypto.ir.errors import PyptoRtError
 from pypto.ir.program import Arguments
-from tests.cpu.programs import SOURCE, Builder, RandomProgram
+from tests.cpu.programs import SOURCE, Builder, RandomProgram, replaced
 
 NUMERIC = [dtype for dtype in dtypes.DataType if dtype.is_float or dtype.is_integer]
 
@@ -95,6 +95,29 @@ def test_long_sums_keep_their_accuracy(shape, axis):
     b = Builder()
     b.output(b.reduce("sum", b.input(torch.full(shape, 0.1)), axis))
     b.check(rtol=4e-7)
+
+
+@pytest.mark.parametrize("shape", [(1, 700_001), (9000, 33), (3, 70_000, 2)])
+@pytest.mark.parametrize("dtype", [FP32, BF16, INT32], ids=lambda dtype: dtype.label)
+def test_one_long_tile_is_shared_between_threads(shape, dtype):
+    b, axis = Builder(), shape.index(max(shape))
+    numbers = torch.randint(-3, 4, shape, generator=torch.Generator().manual_seed(0))
+    valid = replaced(shape, axis, b.size(shape[axis] * 3 // 4, 0, shape[axis]))
+    x = b.input(numbers.to(dtype.torch), valid)
+    positions = b.op(prim.Iota(axis), [], shape, INT32, valid)
+    for kind in ("sum", "min", "argmax"):
+        b.output(b.reduce(kind, b.apply("mul", x, x), axis))
+    b.output(b.apply("sub", positions, b.reduce("max", positions, axis)))
+    b.check()
+
+
+@pytest.mark.parametrize("columns", [64, 777])
+def test_outputs_that_bypass_the_caches(monkeypatch, columns):
+    monkeypatch.setattr(cpu.traffic, "STREAMED_BYTES", 0)
+    b = Builder()
+    x = b.input(torch.rand(1100, columns))
+    b.output(b.apply("sub", x, b.reduce("max", x, 1)))
+    b.check()
 
 
 def test_a_long_sum_needs_no_scratch(monkeypatch):

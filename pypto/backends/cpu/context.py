@@ -63,7 +63,7 @@ class Worker:
 
 
 class Slot:
-    SCRATCH, TASKS, BOXES, FIRST_BUFFER = range(4)
+    SCRATCH, PART_SCRATCH, TASKS, BOXES, FIRST_BUFFER = range(5)
     SIZE = 3
 
 

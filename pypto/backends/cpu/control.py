@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from pypto.backends.cpu import effort, loops, runtime
+from pypto.backends.cpu import effort, loops
 from pypto.backends.cpu.context import Header, Slot, Status, Worker
 from pypto.backends.cpu.dependence import Dependence
 from pypto.backends.cpu.inspector import Inspector, is_balanced
@@ -44,9 +44,16 @@ class KernelWriter:
     def __init__(self, program: Program, machine: Machine) -> None:
         self.unit = unit = Unit(machine)
         self.slots = Slot.FIRST_BUFFER
-        self.uses_threads = False
         self._free_slots: list[int] = []
         self._iterations: dict[Loop, Closure] = {}
+        self._loops = {
+            inner: loop
+            for loop in walk(program.body)
+            if isinstance(loop, Loop)
+            for inner in walk(loop.body)
+            if isinstance(inner, Block)
+        }
+        """The innermost loop around each block."""
         f = Function.closure("variables")
         arguments = (*(unit.addresses[buffer] for buffer in program.buffers), *program.sizes)
         for position, var in enumerate(arguments):
@@ -75,7 +82,8 @@ class KernelWriter:
                     and not statement.ordered
                     and effort.cycles([statement]) >= effort.PARALLEL_CYCLES
                 )
-                self._spread(f, tile_closure(unit, statement), statement.tiles, 1, int(parallel))
+                closure = tile_closure(unit, statement, self._loops.get(statement))
+                self.unit.spread(f, closure, statement.tiles, 1, int(parallel))
             case ReadScalar(var, view, indices):
                 f.bind(var, read_integer(f, unit.element(view, indices), view))
             case WriteScalar(view, indices, value):
@@ -120,15 +128,6 @@ class KernelWriter:
         succeeded = f.call(callback, len(self.unit.probes) - 1, f.outgoing(words))
         f.leave_if(succeeded - 1, int(Status.CANCELLED))
 
-    def _spread(
-        self, f: Function, closure: Closure, count: Scalar, tasks_each: int, parallel: Scalar
-    ) -> None:
-        self.uses_threads |= parallel != 0
-        function, captured = f.address_of(closure.name), f.outgoing(closure.captured)
-        spread = runtime.spread.link(self.unit.module)
-        status = spread(f, f.parameters[0], function, captured, count, tasks_each, parallel)
-        f.leave_if(status, status)
-
     def _iteration(self, loop: Loop) -> Closure:
         if loop not in self._iterations:
             f = Function.closure("variables")
@@ -144,7 +143,7 @@ class KernelWriter:
             with loops.sequential(f, loop):
                 self._body(f, loop.body)
             return
-        self.uses_threads = True
+        self.unit.uses_threads = True
         iteration, count, worker = self._iteration(loop), loops.trip_count(f, loop), f.parameters[0]
         threads = f.read(f.read(worker, Worker.CONTEXT), Header.THREADS)
         parallel: Scalar = 0
@@ -153,7 +152,7 @@ class KernelWriter:
             parallel = scalars.maximum(plenty, is_balanced(count, threads))
             parallel *= scalars.less(enough - 1, count)
         if dependence.is_proved and not dependence.collapses:
-            self._spread(f, iteration, count, 0, parallel)
+            self.unit.spread(f, iteration, count, 0, parallel)
             return
         inspector = Inspector(self.unit, dependence, self._iteration).closure()
         pending = f.words(1)
@@ -167,7 +166,7 @@ class KernelWriter:
             f.leave_if(scalars.select(declined, 0, status), status)
             f.write(pending, 0, declined)
         with f.when(f.read(pending)):
-            self._spread(f, iteration, count, 0, parallel)
+            self.unit.spread(f, iteration, count, 0, parallel)
 
 
 def _last_uses(body: Body) -> dict[int, list[Buffer]]:

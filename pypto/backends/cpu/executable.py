@@ -65,7 +65,7 @@ class Executable:
         self._native = _compile(writer.text, target)
         self._kernel, self._enter = self._native.address(ENTRY), _entry()
         self._sites, self._probes = writer.unit.sites, writer.unit.probes
-        self._slots, self._uses_threads = writer.slots, writer.uses_threads
+        self._slots, self._uses_threads = writer.slots, writer.unit.uses_threads
         self._is_brief = effort.is_brief(program.body) and not self._probes
         self._measuring: tuple[Context, int] | None = None
         self._pack = struct.Struct(f"{3 + len(program.buffers) + len(program.sizes)}q").pack

@@ -28,6 +28,7 @@ class Accumulator:
         )
         long = self.scans or (self.kind in ("sum", "prod") and terms > FP32_TERMS)
         state = FP64 if long and dtype.is_float else self.work
+        self._tracks_nan = dtype.is_float and self.kind in ("max", "min")
         self.types = (state, INT32) if self.finds else (state,)
         self._cells = [vectors.f.stack(Vector("", t, width).type) for t in self.types]
 
@@ -55,10 +56,11 @@ class Accumulator:
             if self.work.is_float:
                 better = v.binary("and", better, v.compare("fcmp ord", best, best))
             self.set([v.select(better, x, best), v.select(better, positions, at)])
+        elif self._tracks_nan:
+            self.set([self._or_nan(self._combine(self._narrowed(x, self.width), state[0]), x)])
         else:
-            self.set(
-                [self._combine(state[0], v.cast(self._narrowed(x, self.width), self.types[0]))]
-            )
+            part = v.cast(self._narrowed(x, self.width), self.types[0])
+            self.set([self._combine(part, state[0])])
 
     def scan_lanes(self, x: Vector, mask: Vector | None) -> Vector:
         """The running results over the lanes in turn; the state is the last of them."""
@@ -79,6 +81,10 @@ class Accumulator:
         """One result for all lanes together."""
         v, state = self.vectors, self.get()
         total = self._narrowed(state[0], 1)
+        if self._tracks_nan:
+            has_nan = v.any(v.compare("fcmp uno", state[0], state[0]))
+            nan = v.constant(math.nan, total.dtype, 1)
+            total = v.make(f"select i1 {has_nan}, {nan}, {total}", total.dtype, 1)
         if self.finds:
             best, at = state
             overall = v.splat(total, self.width)
@@ -110,6 +116,16 @@ class Accumulator:
             return f"fcmp {'u' if unordered else 'o'}{order}"
         return f"icmp {'s' if self.work.is_signed else 'u'}{order}"
 
+    def _or_nan(self, best: Vector, x: Vector) -> Vector:
+        """NaN in each lane of `best` that stands for a NaN of `x`. One test serves two vectors."""
+        v = self.vectors
+        found = v.compare("fcmp uno", *(v.halves(x) if x.width > best.width else (x, x)))
+        while found.width > best.width:
+            found = v.binary("or", *v.halves(found))
+        return v.select(found, v.constant(math.nan, best.dtype, best.width), best)
+
     def _combine(self, a: Vector, b: Vector) -> Vector:
+        if self._tracks_nan:  # One instruction, which keeps a NaN of `b` and loses one of `a`.
+            return self.vectors.select(self.vectors.compare(self._beats(False), a, b), a, b)
         fn = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}[self.kind]
         return self.vectors.apply(fn, a.dtype, a, b)

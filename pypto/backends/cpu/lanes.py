@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 
 from pypto.backends.cpu import maths
+from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.text import Function, Module
-from pypto.ir import reference
+from pypto.ir import reference, scalars
 from pypto.ir.dtypes import BOOL, INT32, INT64, UINT8, DataType
 from pypto.ir.scalars import Scalar
 
@@ -168,6 +169,23 @@ class Vectors:
             self.store(address, 1, whole, self._stretched(mask, x.width, stride, gaps=True))
         else:
             self.scatter(address, self._strided(stride, x.width), x, mask)
+
+    def stream(self, address: Scalar, x: Vector, wanted: Scalar) -> None:
+        """Stores whole cache lines: past the caches, if that is wanted and they are aligned."""
+        x = self.cast(x, UINT8) if x.dtype is BOOL else x
+        misaligned = self.f.define(f"and i64 {self.f.number(address)}, {LINE - 1}")
+        plain = misaligned + (1 - wanted)
+        with self.f.when(plain):
+            self.store(address, 1, x, None)
+        with self.f.when(scalars.equal(plain, 0)):
+            self.f.emit(f"store {x}, ptr {self.f.pointer(address)}, align {LINE}, !nontemporal !0")
+        self.module.add("!0 = !{i32 1}")
+
+    def prefetch(self, address: Scalar, size: int) -> None:
+        start = self.f.pointer(address)
+        for offset in range(0, size, LINE):
+            line = self.f.value(f"getelementptr i8, ptr {start}, i64 {offset}")
+            self.f.emit(f"call void @llvm.prefetch.p0(ptr {line}, i32 0, i32 3, i32 1)")
 
     def gather(
         self, address: Scalar, offsets: Vector, dtype: DataType, mask: Vector | None

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from pypto.backends.cpu import effort
+from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.folds import Accumulator
 from pypto.backends.cpu.lanes import (
     LARGEST_SHUFFLED_STRIDE,
@@ -29,7 +29,6 @@ from pypto.backends.cpu.terms import (
     Term,
     Write,
 )
-from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.dtypes import BOOL, INT32, INT64
 from pypto.ir.program import Op
@@ -112,9 +111,9 @@ class NestWriter:
         simple = (
             all(axis < 0 or array.strides[axis] in (0, 1) for array in self.nest.arrays())
             and all(map(self._is_row, lookups))
-            and not any(map(_is_serial, self._folds))
+            and not any(fold.is_serial for fold in self._folds)
         )
-        cost = len(terms) + sum(effort.instructions(term.fn) for term in computes)
+        cost = self.nest.instructions()
         unroll = 4 if simple else 1
         while unroll > 1 and (
             unroll * cost > UNROLLED_INSTRUCTIONS or unroll * width > self._lane.size
@@ -208,6 +207,11 @@ class NestWriter:
     # One step
 
     def _body(self, point: Point) -> dict[Term, Vector]:
+        for array, wanted in self.nest.prefetches:
+            address, stride = self._locate(array, point)
+            if stride == 1:
+                with self.f.when(wanted):
+                    self.v.prefetch(address, point.lanes.width * array.dtype.bytes)
         values: dict[Term, Vector] = {}
         for term in self.nest.terms:
             values[term] = self._evaluate(term, point, values)
@@ -218,14 +222,25 @@ class NestWriter:
                 self._put(sink, point, values)
         return values
 
+    def _index(self, axis: int, point: Point) -> Scalar:
+        return point.indices.get(axis, 0) + self.nest.origin.get(axis, 0)
+
+    def _position(self, term: Position, point: Point) -> Scalar:
+        return term.start + (0 if term.axis is None else self._index(term.axis, point))
+
     def _locate(self, array: Array, point: Point) -> tuple[Scalar, Scalar]:
         """The first lane's address, and the stride from lane to lane."""
-        offsets = [point.indices.get(axis, 0) for axis in range(len(array.strides))]
+        offsets = [self._index(axis, point) for axis in range(len(array.strides))]
         stride = array.strides[self._lane.axis] if self._lane.axis >= 0 else 0
         return array.at(offsets).address, stride
 
     def _store(self, array: Array, point: Point, x: Vector) -> None:
-        self.v.store(*self._locate(array, point), x, point.mask)
+        address, stride = self._locate(array, point)
+        streams = self.nest.streams.get(array, 0)
+        if streams != 0 and stride == 1 and not point.mask and x.width * x.dtype.bytes >= LINE:
+            self.v.stream(address, x, streams)
+        else:
+            self.v.store(address, stride, x, point.mask)
 
     def _evaluate(self, term: Term, point: Point, values: dict[Term, Vector]) -> Vector:
         v, dtype, width = self.v, term.dtype, point.lanes.width
@@ -240,7 +255,7 @@ class NestWriter:
                 return v.constant(constant, dtype, width)
             case Position():
                 spread = v.sequence if term.axis == self._lane.axis else v.integer
-                return spread(_position(term, point), dtype, width)
+                return spread(self._position(term, point), dtype, width)
             case Fetch(lookup=lookup):
                 address, offsets, mask = self._find(lookup, point, values)
                 if offsets:
@@ -278,7 +293,11 @@ class NestWriter:
                     scaled = v.binary("mul", wide, v.integer(stride, INT64, width))
                     offsets = v.binary("add", offsets, scaled)
             if is_row or not moves:
-                at = _position(term, point) if isinstance(term, Position) else v.first(values[term])
+                at = (
+                    self._position(term, point)
+                    if isinstance(term, Position)
+                    else v.first(values[term])
+                )
             if not moves and not index.fits:
                 beyond = scalars.maximum(scalars.less(at, 0), 1 - scalars.less(at, index.size))
                 if not index.strict:
@@ -312,18 +331,10 @@ class NestWriter:
             v.store(address, 1, x, mask)
 
 
-def _position(term: Position, point: Point) -> Scalar:
-    return term.start + (0 if term.axis is None else point.indices.get(term.axis, 0))
-
-
-def _is_serial(fold: Fold) -> bool:
-    return isinstance(fold.primitive, prim.Scan) or fold.primitive.kind.startswith("arg")
-
-
 def _dimensions(nest: Nest) -> Sequence[Dimension]:
     """A loop for each axis longer than 1, joining neighbours that every array has contiguous."""
     pinned = {nest.folded, *(term.axis for term in nest.terms if isinstance(term, Position))}
-    arrays = list(nest.arrays())
+    arrays = [*nest.arrays(), *(array for array, _ in nest.prefetches)]
     result: list[Dimension] = []
     for axis, (size, valid) in enumerate(zip(nest.shape, nest.valid, strict=True)):
         if size <= 1 and axis != nest.folded:

@@ -41,6 +41,8 @@ _torch_library = ctypes.CDLL(torch._C.__file__)
 _OPENMP = ("GOMP_parallel", "omp_get_thread_num")
 HAS_OPENMP = all(hasattr(_torch_library, name) for name in _OPENMP)
 
+# Stores that bypass the caches are ordered only by this.
+_FLUSH = "fence release" if machine.host().is_arm else "call void @llvm.x86.sse.sfence()"
 _EXTERNAL = (
     "declare ptr @calloc(i64, i64)",
     "declare void @free(ptr)",
@@ -186,6 +188,7 @@ def _work(f: Function, header: Scalar) -> Scalar:
             with f.when(status):
                 f.write(worker, Worker.FAILED_ITEM, first)
                 f.atomic("min", header, Header.LAST, first)
+    f.emit(_FLUSH)
     return _mark(f, worker)
 
 
@@ -214,6 +217,7 @@ def spread(
     _mark(f, worker)
     f.write(header, Header.EPOCH, epoch + 1)
     f.write(worker, Worker.ALONE, 1)
+    f.emit(_FLUSH)
     if HAS_OPENMP:
         team, data = f.value(f"trunc i64 {f.number(threads)} to i32"), f.pointer(header)
         f.emit(f"call void @GOMP_parallel(ptr {_work.name}, ptr {data}, i32 {team}, i32 0)")
@@ -234,6 +238,7 @@ def enter(f: Function, packet: Scalar) -> Scalar:
     _mark(f, worker)
     f.write(header, Header.START, f.read(worker, Worker.SINCE))
     status = f.call(kernel, worker, packet + 3 * WORD, 0)
+    f.emit(_FLUSH)
     _mark(f, worker)
     f.write(header, Header.END, f.read(worker, Worker.SINCE))
     bloated = less(context.MEMORY_KEPT, f.read(header, Header.HELD))

@@ -118,7 +118,7 @@ class Schedule:
     def _array(self, region: Region) -> Array:
         return self._view(region.view).at(region.offsets)
 
-    def _allocate(self, shape: Shape, dtype: DataType, inner: int = -1) -> Array:
+    def allocate(self, shape: Shape, dtype: DataType, inner: int = -1) -> Array:
         """Dense scratch in which the axis `inner` is contiguous."""
         address = Var("scratch")
         self.scratch[address] = math.prod(shape) * dtype.bytes
@@ -141,7 +141,7 @@ class Schedule:
                 ):
                     self._done.add(store)
                     return self._settle(value, self._array(region), step)
-        return self._settle(value, self._allocate(value.shape, value.dtype), step)
+        return self._settle(value, self.allocate(value.shape, value.dtype), step)
 
     def _copy(self, value: Value, target: Array, valid: Scalars, after: int = 0) -> int:
         source = self._homes.get(value)
@@ -154,7 +154,7 @@ class Schedule:
 
     def _move(self, value: Value, inner: int = -1) -> Array:
         """Gives the value a new home in scratch."""
-        target = self._allocate(value.shape, value.dtype, inner)
+        target = self.allocate(value.shape, value.dtype, inner)
         return self._settle(value, target, self._copy(value, target, value.valid))
 
     def _materialize(self, value: Value) -> Array:
@@ -182,7 +182,7 @@ class Schedule:
         pairs = zip(extent, value.valid, strict=True)
         covered = scalars.all_of(1 - scalars.less(have, need) for have, need in pairs)
         if covered != 1:
-            padded = self._allocate(value.shape, value.dtype)
+            padded = self.allocate(value.shape, value.dtype)
             extent = tuple(map(scalars.minimum, extent, value.valid))
             self.steps.append(Pad(padded, source, value.valid, extent, covered))
             choices = zip(source.strides, padded.strides, strict=True)
@@ -213,8 +213,8 @@ class Schedule:
         key = (operand, sort.axis, sort.descending, value.shape, value.valid)
         if key not in self._sorted:
             source = self._contiguous(operand, sort.axis)
-            values = self._allocate(value.shape, operand.dtype, sort.axis)
-            positions = self._allocate(value.shape, dtypes.INT32, sort.axis)
+            values = self.allocate(value.shape, operand.dtype, sort.axis)
+            positions = self.allocate(value.shape, dtypes.INT32, sort.axis)
             self._sorted[key] = values, positions, len(self.steps)
             self.steps.append(Ordering(values, positions, source, op))
         values, positions, step = self._sorted[key]
@@ -333,7 +333,7 @@ class Schedule:
         step = self._computed[value]
         nest, own = self.steps[step], own_axes(value.shape)
         assert isinstance(nest, Nest)
-        home = self._settle(value, self._allocate(value.shape, value.dtype), step)
+        home = self._settle(value, self.allocate(value.shape, value.dtype), step)
         nest.sinks.append(Write(nest.known[value, own], home.along(own, len(own))))
         return home
 
@@ -419,7 +419,7 @@ class Schedule:
         return False
 
     def _snapshot(self, value: Value) -> Value:
-        copy, home = replace(value), self._allocate(value.shape, value.dtype)
+        copy, home = replace(value), self.allocate(value.shape, value.dtype)
         self._settle(copy, home, self._copy(value, home, value.valid))
         return copy
 

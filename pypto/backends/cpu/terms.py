@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pypto.backends.cpu import effort
 from pypto.ir import primitives as prim
 from pypto.ir.dtypes import DataType
 from pypto.ir.program import Op
-from pypto.ir.scalars import Scalar
+from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Scalars, Shape, Value
 
 Axes = tuple[int | None, ...]
@@ -102,6 +103,11 @@ class Fold(NamedTuple):
     array: Array
     primitive: prim.Reduce | prim.Scan
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether the elements must come in order."""
+        return isinstance(self.primitive, prim.Scan) or self.primitive.kind.startswith("arg")
+
 
 class Put(NamedTuple):
     term: Term
@@ -120,6 +126,17 @@ class Nest:
     """Each after its operands."""
     sinks: list[Write | Fold | Put] = field(default_factory=list)
     known: dict[tuple[Value, Axes], Term] = field(default_factory=dict)
+    origin: dict[int, Scalar] = field(default_factory=dict)
+    """Where the box starts, on the axes where that is not 0."""
+    prefetches: list[tuple[Array, Scalar]] = field(default_factory=list)
+    """Each with the condition under which it is wanted."""
+    streams: dict[Array, Scalar] = field(default_factory=dict)
+    """The condition under which a write to each of these should bypass the caches."""
+
+    def instructions(self) -> int:
+        """About how many it takes for one vector."""
+        computes = (term for term in self.terms if isinstance(term, Compute))
+        return len(self.terms) + sum(effort.instructions(term.fn) for term in computes)
 
     def add(self, term: Term) -> Term:
         self.terms.append(term)
@@ -137,6 +154,15 @@ class Nest:
         """Those that are indexed by the nest's own axes."""
         yield from (term.array for term in self.terms if isinstance(term, Read))
         yield from (sink.array for sink in self.sinks if not isinstance(sink, Put))
+
+
+@dataclass(eq=False)
+class Parts:
+    """Runs a nest for each `index` below `count`, in any order."""
+
+    nest: Nest
+    index: Var
+    count: int
 
 
 @dataclass(eq=False)
@@ -181,10 +207,12 @@ class Ordering:
     op: Op
 
 
-Step = Nest | Pad | Transpose | Product | Ordering
+Step = Nest | Parts | Pad | Transpose | Product | Ordering
 
 
 def arrays_of(step: Step) -> Iterator[Array]:
     if isinstance(step, Nest):
         return step.arrays()
+    if isinstance(step, Parts):
+        return step.nest.arrays()
     return (item for item in vars(step).values() if isinstance(item, Array))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pypto.backends.cpu import runtime
 from pypto.backends.cpu.context import LINE, Slot, Worker
@@ -11,30 +11,39 @@ from pypto.backends.cpu.lanes import Vectors
 from pypto.backends.cpu.matmul import gemm
 from pypto.backends.cpu.nests import NestWriter
 from pypto.backends.cpu.schedule import Schedule
+from pypto.backends.cpu.sharing import share_nests
 from pypto.backends.cpu.sorting import sorter
-from pypto.backends.cpu.terms import Nest, Ordering, Pad, Product, Transpose, arrays_of
+from pypto.backends.cpu.terms import Nest, Ordering, Pad, Parts, Product, Transpose, arrays_of
 from pypto.backends.cpu.text import Function
+from pypto.backends.cpu.traffic import plan_traffic
 from pypto.backends.cpu.transposing import transposer
 from pypto.backends.cpu.unit import Closure, Unit
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
-from pypto.ir.program import Block, Op
+from pypto.ir.program import Block, Loop, Op
 from pypto.ir.scalars import Scalar, Var
 
 
-def tile_closure(unit: Unit, block: Block) -> Closure:
-    """The closure's index is the tile's row-major position in the grid."""
+def tile_closure(unit: Unit, block: Block, loop: Loop | None) -> Closure:
+    """The closure's index is the tile's row-major position. `loop` is the one around the block."""
     f = Function.closure("expressions")
-    _TileWriter(unit, f, block).write()
+    schedule = Schedule(block.ops, unit.addresses)
+    advance = {axis.index: axis.index + 1 for axis in block.grid if axis.tiles > 1}
+    if advance:
+        plan_traffic(schedule.steps, unit.addresses, dict([advance.popitem()]))
+    else:
+        advance = {loop.index: loop.index + loop.step} if loop else {}
+        plan_traffic(schedule.steps, unit.addresses, advance)
+        share_nests(schedule)
+    _TileWriter(unit, f, block, schedule).write()
     return unit.closure("block", f)
 
 
 class _TileWriter:
-    def __init__(self, unit: Unit, f: Function, block: Block) -> None:
+    def __init__(self, unit: Unit, f: Function, block: Block, schedule: Schedule) -> None:
         self.unit, self.f, self.block = unit, f, block
         self.worker = f.parameters[0]
-        self.vectors = Vectors(f, unit.module, unit.machine)
-        self.schedule = Schedule(block.ops, unit.addresses)
+        self.schedule = schedule
         self.offsets, self.values_bytes = _pack(self.schedule)
         self.workspace_bytes = 0
         self.scratch = Var("scratch")
@@ -55,7 +64,9 @@ class _TileWriter:
             for step in self.schedule.steps:
                 match step:
                     case Nest():
-                        NestWriter(self.vectors, step, self._workspace, self._fail).write()
+                        self._nest(f, step, self._workspace)
+                    case Parts():
+                        self._parts(step)
                     case Pad():
                         self._pad(step)
                     case Transpose():
@@ -65,10 +76,7 @@ class _TileWriter:
                     case Ordering():
                         self._ordering(step)
         size = self.values_bytes + self.workspace_bytes
-        address: Scalar = 0
-        if size:
-            what = f"A tile of {self.block.name}"
-            address = self.unit.reserve(f, Slot.SCRATCH, size, False, what, self.block.source)
+        address = self._reserve(f, Slot.SCRATCH, size) if size else 0
         f.emit(f"%scratch = add i64 {f.number(address)}, 0")
         for line in steps:
             f.emit(line)
@@ -77,11 +85,28 @@ class _TileWriter:
         self.workspace_bytes = max(self.workspace_bytes, size)
         return self.scratch + self.values_bytes
 
-    def _fail(self, op: Op, index: Scalar, size: Scalar) -> None:
-        name = op.origin.name
-        self.unit.fail(
-            self.f, lambda n: prim.index_error(name, *n), (index, size), op.origin.source
-        )
+    def _nest(self, f: Function, nest: Nest, workspace: Callable[[int], Scalar]) -> None:
+        def fail(op: Op, index: Scalar, size: Scalar) -> None:
+            name, source = op.origin.name, op.origin.source
+            self.unit.fail(
+                f, lambda numbers: prim.index_error(name, *numbers), (index, size), source
+            )
+
+        NestWriter(Vectors(f, self.unit.module, self.unit.machine), nest, workspace, fail).write()
+
+    def _reserve(self, f: Function, slot: int, size: int) -> Scalar:
+        what = f"A tile of {self.block.name}"
+        return self.unit.reserve(f, slot, size, False, what, self.block.source)
+
+    def _parts(self, step: Parts) -> None:
+        f, part = self.f, Function.closure("variables")
+        part.bind(step.index, "%index")
+        self._nest(part, step.nest, lambda size: self._reserve(part, Slot.PART_SCRATCH, size))
+        # The parts are all one task, so the worker's open span stays open.
+        period = f.read(self.worker, Worker.PERIOD)
+        f.write(self.worker, Worker.PERIOD, scalars.INT_MAX)
+        self.unit.spread(f, self.unit.closure("part", part), step.count, 0, 1)
+        f.write(self.worker, Worker.PERIOD, period)
 
     @contextlib.contextmanager
     def _loops(self, valid: Sequence[Scalar], inner: Sequence[int]) -> Iterator[list[Scalar]]:

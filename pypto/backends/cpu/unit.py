@@ -40,11 +40,22 @@ class Unit:
         self.module = Module()
         self.addresses: dict[Buffer, Var] = defaultdict(lambda: Var("address"))
         self.sites: list[Site] = []
+        self.uses_threads = False
         self.probes: list[Probe] = []
 
     def closure(self, stem: str, f: Function, result: Scalar = 0) -> Closure:
         name = self.module.define(stem, f.text(result))
         return Closure(name, tuple(f.captured))
+
+    def spread(
+        self, f: Function, closure: Closure, count: Scalar, tasks_each: int, parallel: Scalar
+    ) -> None:
+        """Calls a closure for each index below `count`, and leaves if that fails."""
+        self.uses_threads |= parallel != 0
+        function, captured = f.address_of(closure.name), f.outgoing(closure.captured)
+        spread = runtime.spread.link(self.module)
+        status = spread(f, f.parameters[0], function, captured, count, tasks_each, parallel)
+        f.leave_if(status, status)
 
     def element(self, view: View, indices: Sequence[Scalar]) -> Scalar:
         offset = sum(i * stride for i, stride in zip(indices, view.strides, strict=True))
