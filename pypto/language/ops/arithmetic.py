@@ -155,7 +155,9 @@ def pow(base: Operand, other: Operand, precision_type: PrecisionType = HIGH) -> 
             return _float_power(x.widened(), exponent).tensor(x.dtype)
         if exponent > 0:
             return _constant_power(x, exponent).tensor()
-        return select(x.abs().eq(1) | (exponent == 0), x if exponent % 2 else x.constant(1), 0).tensor()
+        return select(
+            x.abs().eq(1) | (exponent == 0), x if exponent % 2 else x.constant(1), 0
+        ).tensor()
     y = operand(other, NUMERIC, "the exponent")
     if is_number(base):
         y = y.floating() if isinstance(number(base), float) else y
@@ -252,7 +254,7 @@ def axpy_(y: Tensor, x: Tensor, alpha: Number = 1.0) -> Tensor:
 
 @operation
 def prelu(self: Tensor, weight: Tensor) -> Tensor:
-    """Negative elements times `weight`, which is 1-D: one slope, or one for each index of axis 1."""
+    """Negative elements times `weight`, one slope, or one for each index of axis 1."""
     x, slope = pair(self, weight, FLOAT)
     axis = 1 if x.rank > 1 else 0
     channels = x.shape[1] if axis else 1

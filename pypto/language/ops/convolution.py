@@ -65,7 +65,9 @@ def conv(
     def placements(sizes: Sequence[Scalar]) -> list[Any]:
         return [
             scalars.ceil_div(scalars.maximum(size + margin - gap * (width - 1), 0), step)
-            for size, margin, gap, width, step in zip(sizes, margins, gaps, kernel, steps, strict=True)
+            for size, margin, gap, width, step in zip(
+                sizes, margins, gaps, kernel, steps, strict=True
+            )
         ]
 
     output = placements(image)
@@ -76,7 +78,11 @@ def conv(
     padded_image = [size + margin for size, margin in zip(image, margins, strict=True)]
     padded = held.allocate("padded", (batch, channels, *padded_image), x.dtype)
     emit.store(x.value, padded, (0, 0, *pads[::2]))
-    pitches = [pitch * by for each in (gaps, steps) for pitch, by in zip(padded.strides[2:], each, strict=True)]
+    pitches = [
+        pitch * by
+        for each in (gaps, steps)
+        for pitch, by in zip(padded.strides[2:], each, strict=True)
+    ]
     shape = (batch, channels, *kernel, *output)
     view = View(padded.buffer, shape, x.dtype, (*padded.strides[:2], *pitches))
     depth = group_channels * math.prod(kernel)

@@ -267,7 +267,9 @@ def asinh(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
     x = _wide(input)
     size, square = x.abs(), x * x
-    return _area(size, size + square / (1 + (1 + square).sqrt())).with_sign_of(x).tensor(input.dtype)
+    return (
+        _area(size, size + square / (1 + (1 + square).sqrt())).with_sign_of(x).tensor(input.dtype)
+    )
 
 
 @operation

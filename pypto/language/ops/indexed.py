@@ -146,13 +146,19 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
     `index` is `[b, s]`; an entry out of range, such as -1, is skipped. For `input` `[rows, d]`,
     `src` is `[b * s, d]`. For `[blocks, block_size, 1, d]`, it is `[b, s, 1, d]`.
     """
-    rank, slots, rows = require_tensor(input, "input").dim, indices_of(index), operand(src, what="src")
+    rank, slots, rows = (
+        require_tensor(input, "input").dim,
+        indices_of(index),
+        operand(src, what="src"),
+    )
     require_same_dtype(input, rows)
     if rank not in (2, 4) or integer(dim, "dim") not in (-2, rank - 2):
         refuse(f"input must have 2 or 4 axes and dim must be -2; got {input.shape} and {dim}.")
     lead = (math.prod(slots.shape),) if rank == 2 else slots.shape
     row = input.contents.shape[rank // 2 :]
-    differs = any(scalars.equal(*both) == 0 for both in zip(row[::-1], rows.shape[::-1], strict=False))
+    differs = any(
+        scalars.equal(*both) == 0 for both in zip(row[::-1], rows.shape[::-1], strict=False)
+    )
     if rows.rank != rank or rows.shape[: rank // 2] != lead or differs:
         refuse(
             f"for input {input.shape} and index {index.shape}, src must have the shape "
@@ -225,7 +231,7 @@ def index_add_(
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
-    """A copy of `input` with `alpha * source` added to the slices along `dim` that `index` names."""
+    """A copy of `input` with `alpha * source` added to the slices at `index` along `dim`."""
     return index_add_(clone(input), dim, index, source, alpha=alpha)
 
 

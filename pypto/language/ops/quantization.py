@@ -115,7 +115,9 @@ def quant_mx(
     )
     byte = _shared_exponent(runs.abs().reduce("max", at + 2), form, round_up)
     scaled = runs * formats.power_of_two(254 - byte & 0xFF)
-    single = formats.encode(scaled, formats.PAIRS.get(quant_dtype, quant_dtype), CastMode.CAST_RINT, True)
+    single = formats.encode(
+        scaled, formats.PAIRS.get(quant_dtype, quant_dtype), CastMode.CAST_RINT, True
+    )
     values = single.reshape(padded.shape, padded.valid).resized(x.shape, x.valid)
     scales = byte.to(UINT8).arrange([*range(at + 1), *range(at + 3, runs.rank), at + 1])
     scales = scales.span(at, 0, groups, valid_groups).bits_as(formats.E8M0)

@@ -1,6 +1,6 @@
 """Reductions, scans and normalisation.
 
-Only valid elements take part. There are no rank-0 tensors: reducing the only axis gives shape `[1]`.
+Only valid elements take part. Reducing the only axis gives the shape `[1]`.
 """
 
 from __future__ import annotations

@@ -145,7 +145,7 @@ def _padding_value(x: Term, mode: str, value: Number) -> float:
 
 @operation
 def pad(x: Tensor, padding: Sequence[int], mode: str = "constant", value: Number = 0) -> Tensor:
-    """Surrounds the valid box with `value`. `padding` is (left, right, top, bottom), as in torch."""
+    """Surrounds the valid box with `value`. `padding` is (left, right, top, bottom)."""
     padded, amounts = operand(x), to_shape(padding, "pad: padding")
     fill = _padding_value(padded, mode, value)
     if len(amounts) % 2 or len(amounts) > 2 * padded.rank or min(amounts, default=0) < 0:

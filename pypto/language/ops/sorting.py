@@ -29,7 +29,9 @@ class TopKAlgo(enum.Enum):
 
 
 def _sorted(x: Term, axis: int, descending: bool, keep: int) -> list[Term]:
-    return [Term(emit.sort(x.value, axis, descending, part, keep)) for part in ("values", "indices")]
+    return [
+        Term(emit.sort(x.value, axis, descending, part, keep)) for part in ("values", "indices")
+    ]
 
 
 @operation

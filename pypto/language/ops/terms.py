@@ -150,7 +150,7 @@ class Term:
 
 
 def aligned(*terms: Term) -> list[Term]:
-    """At one rank and the valid box of their result, so that a formula may use them in any order."""
+    """At one rank and the valid box of their result, so a formula may use them in any order."""
     rank = max(term.rank for term in terms)
     ranked = [term.with_rank(rank) for term in terms]
     shape, valid = emit.broadcast_box([term.value for term in ranked])
