@@ -108,6 +108,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _cores(kind: str) -> str:
+    return "threads" if kind == "thread" else f"{kind} cores"
+
+
 def _size(amount: float) -> str:
     for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if amount >= size:
@@ -134,8 +138,7 @@ def _overview(timeline: Timeline, waits: Waits) -> Finding:
         return Finding("No task runs in this launch.")
     kinds = dict.fromkeys(timeline.lanes[lane].kind for lane in np.unique(waits.lane))
     busy = " and ".join(
-        f"{'threads' if kind == 'thread' else f'{kind} cores'} are {timeline.utilisation(kind):.0%} busy"
-        for kind in kinds
+        f"{_cores(kind)} are {timeline.utilisation(kind):.0%} busy" for kind in kinds
     )
     tasks = _count(int(timeline.count.sum()), "task")
     return Finding(f"{tasks} in {timeline.latency_us:,.1f} µs ({timeline.source}); the {busy}.")
@@ -168,7 +171,6 @@ def _idle_findings(timeline: Timeline, topology: Topology | None, gaps: Gaps) ->
     found = []
     for kind in ("cube", "vector", "thread"):
         lanes = np.array([lane.kind == kind for lane in timeline.lanes])
-        cores = "threads" if kind == "thread" else f"{kind} cores"
         for number, cause in enumerate(GAP_CAUSES):
             rows = np.flatnonzero(lanes[gaps.lane] & (gaps.cause == number))
             share = length[rows].sum() / (lanes.sum() * timeline.latency_us or 1.0)
@@ -185,7 +187,7 @@ def _idle_findings(timeline: Timeline, topology: Topology | None, gaps: Gaps) ->
                 )
             else:
                 block, why = _why_waiting(cause, topology, gaps.task[rows], length[rows])
-            text = f"The {cores} idle for {share:.0%} of the time {why}."
+            text = f"The {_cores(kind)} idle for {share:.0%} of the time {why}."
             found.append((share, _about(text, topology, block)))
     return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
 
@@ -252,7 +254,10 @@ def _with_workings(report: BlockReport, simulation: Simulation) -> BlockReport:
     target, tasks = simulation.plan.target, group.tasks
     assert isinstance(target, AscendTarget)
     pipes = simulation.pipes[:, tasks].sum(axis=1)
-    read, computed = simulation.bytes_read[tasks].sum(), group.flat(work.computed).sum()
+    read, computed = (
+        simulation.bytes_read[tasks].sum(),
+        simulation.total(report.block, work.computed),
+    )
     return report._replace(
         bound=_bound(report, simulation, pipes),
         pipe_us=tuple(pipes.tolist()),
@@ -261,7 +266,7 @@ def _with_workings(report: BlockReport, simulation: Simulation) -> BlockReport:
         l2_hit_rate=max(0.0, float(1 - simulation.bytes_missed[tasks].sum() / read))
         if read
         else 0.0,
-        padding=float(1 - group.flat(work.useful).sum() / computed) if computed else 0.0,
+        padding=1 - simulation.total(report.block, work.useful) / computed if computed else 0.0,
         buffers=target.buffer_use(group.block),
     )
 

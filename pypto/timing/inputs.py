@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from pypto.ir.errors import PyptoRtError
 from pypto.ir.interpreter import Interpreter
@@ -31,8 +30,8 @@ class MissingContents(PyptoRtError):
     """A scalar is read from a tensor that holds no data."""
 
 
-class CapturedInputs(Arguments):
-    """Private copies. They never change, so what is computed from them serves every retile."""
+class FrozenArguments(Arguments):
+    """Arguments that never change, so that what is computed from them serves every retile."""
 
     @functools.cached_property
     def tapes(self) -> dict[tuple[Buffer, ...], Tapes]:
@@ -44,23 +43,10 @@ def _seeds(program: Program) -> set[Statement]:
     return {s for s in untiled_walk(program.body) if shapes_topology(s, program)}
 
 
-@functools.lru_cache(maxsize=64)
 def needed_buffers(program: Program) -> frozenset[Buffer]:
     """The arguments whose contents feed control flow, or indices into memory that is written."""
     seeds = _seeds(program)
     return frozenset(backward_slice(program, seeds).arguments if seeds else ())
-
-
-def capture_inputs(program: Program, arguments: Arguments) -> Arguments:
-    """What `build_topology` needs of a launch that has not yet run. Other tensors become meta."""
-    needed = needed_buffers(program)
-    memory = tuple(
-        tensor.detach().to("cpu", copy=True)
-        if buffer in needed and not tensor.is_meta
-        else torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-        for buffer, tensor in zip(program.buffers, arguments.memory, strict=True)
-    )
-    return CapturedInputs(memory, arguments.sizes)
 
 
 def _key(seed: Statement) -> Var | int:
@@ -103,7 +89,7 @@ class Contents:
     def __init__(self, program: Program, inputs: Arguments) -> None:
         self.program, self.inputs = program, inputs
         self.memory = dict(zip(program.buffers, inputs.memory, strict=True))
-        known = inputs.tapes if isinstance(inputs, CapturedInputs) else {}
+        known = inputs.tapes if isinstance(inputs, FrozenArguments) else {}
         self.tapes = known.setdefault(program.buffers, {})
 
     def is_constant(self, buffer: Buffer) -> bool:

@@ -41,6 +41,28 @@ class Simulation:
     bytes_missed: Floats
     """Read from memory, not from L2."""
 
+    @property
+    def bytes_moved(self) -> int:
+        """All that tasks read from and write to global memory, through L2 or not."""
+        return round(self.bytes_read.sum() + self.bytes_written.sum())
+
+    @property
+    def flops(self) -> float:
+        """Useful operations; a multiply-add is two."""
+        return sum(self.total(block, work.flops) for block, work in self.works.items())
+
+    @property
+    def compute_us(self) -> float:
+        """The time of those operations with every cube, or every vector core, at its peak."""
+        cycles = {"cube": 0.0, "vector": 0.0}
+        for block, work in self.works.items():
+            cycles[self.plan.blocks[block].unit] += self.total(block, work.peak_cycles)
+        return max(n / self.chip.cores(unit) for unit, n in cycles.items()) / self.chip.clock_mhz
+
+    def total(self, block: int, amount: Any) -> float:
+        """One of the amounts of a block's `Work`, summed over its tasks."""
+        return float(np.mean(amount)) * len(self.topology.instances[block].tasks)
+
 
 def estimate(
     plan: Plan, topology: Topology, options: Mapping[str, Mapping[str, Any]] | None = None

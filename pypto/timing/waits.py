@@ -73,7 +73,7 @@ class Waits:
         return np.where(position >= 0, self.end[position], 0.0)
 
     def critical_path(self) -> tuple[Ints, Ints]:
-        """The spans that set the latency, and for each whether it waited for data, core or batch."""
+        """The spans that set the latency, and whether each waited for data, core or batch."""
         options = np.array([self.data, self.core, self.batch])
         blocker = options.max(axis=0).tolist()
         path, at = [], len(self.spans) - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +46,7 @@ _PASSES = {
     **dict.fromkeys(("sin", "cos", "erf", "erfc", "atan2", "gcd"), 25.0),
     "bitcast": 0.0,
 }
-_SCALAR_OPERAND_PASSES = 0.9
+_SCALAR_OPERAND_PASSES = 1.0
 _REDUCE_PASSES, _TRANSPOSE_PASSES, _SCAN_PASSES = 2.0, 4.0, 8.0
 # Folding the lanes of one vector into a single number.
 _CYCLES_PER_REDUCED_ROW = 7
@@ -74,6 +74,9 @@ class Work:
     useful: Any = 0.0
     computed: Any = 0.0
     """Elements, or multiply-adds, without and with padding."""
+    flops: Any = 0.0
+    peak_cycles: Any = 0.0
+    """The useful operations, and the least that one core could take for them."""
 
 
 def _product(factors: Iterable[Any]) -> Any:
@@ -153,6 +156,12 @@ def _passes(op: Op, constants: set[Value]) -> float:
     return 1.0
 
 
+def _is_arithmetic(op: Op) -> bool:
+    if isinstance(op.primitive, prim.Elementwise):
+        return op.primitive.fn not in ("cast", "bitcast")
+    return isinstance(op.primitive, prim.Reduce | prim.Scan | prim.Sort)
+
+
 def vector_work(instances: Instances, chip: Chip) -> Work:
     block = instances.block
     needs = vector_needs(block)
@@ -164,6 +173,7 @@ def vector_work(instances: Instances, chip: Chip) -> Work:
 
     constants = {op.value for op in block.ops if isinstance(op.primitive, prim.Fill)}
     passes: dict[tuple[Scalars, int], float] = defaultdict(float)
+    operations: Counter[tuple[Scalars, int]] = Counter()
     instructions, cycles = 0, 0.0
     for op in block.ops:
         if op in work.copied or is_free(op):
@@ -172,12 +182,16 @@ def vector_work(instances: Instances, chip: Chip) -> Work:
         width = max(x.dtype.bytes for x in (*op.operands, op.value))
         sizes = tuple(v for v, size in zip(value.valid, value.shape, strict=True) if size != 1)
         passes[sizes or (1,), width] += _passes(op, constants)
+        operations[sizes or (1,), width] += _is_arithmetic(op)
         instructions += 1
         if isinstance(op.primitive, prim.Reduce) and op.primitive.axis == len(value.shape) - 1:
             rows = _product(map(instances.evaluate, op.value.valid))
             cycles = cycles + rows * _CYCLES_PER_REDUCED_ROW
     for (valid, width), count in passes.items():
         *leading, row = map(instances.evaluate, valid)
+        flops = _product(leading) * row * operations[valid, width]
+        work.flops = work.flops + flops
+        work.peak_cycles = work.peak_cycles + flops * (width / chip.vector_rate)
         rows = _product(leading) * count
         padded = rows * round_up(row, UB_BLOCK // width)
         work.useful, work.computed = work.useful + rows * row, work.computed + padded
@@ -224,6 +238,7 @@ def cube_work(instances: Instances, chip: Chip, merging: Merging | None) -> Work
     work.overlaps_output = l0c.double_buffered
 
     macs = {1: chip.cube_macs_int8, 2: chip.cube_macs_fp16}.get(width, chip.cube_macs_fp32)
+    work.flops, work.peak_cycles = 2 * work.useful, work.useful / macs
     issue = batches * m_pieces * k_pieces * n_pieces * chip.issue_cycles
     work.pipes[CUBE] = work.computed / (macs * chip.cube_efficiency) + issue
     moved = m_padded * n_pieces / chip.l0a_rate + n_padded * m_pieces / chip.l0b_rate
