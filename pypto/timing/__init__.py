@@ -1,7 +1,7 @@
 """The tasks of a launch, and when they run."""
 
 from pypto.timing.build import build_topology
-from pypto.timing.inputs import FrozenArguments, needed_buffers
+from pypto.timing.inputs import FrozenArguments, capture_inputs, needed_buffers
 from pypto.timing.instances import TASK_LIMIT, TooManyTasks
 from pypto.timing.simulator import estimate, pipe_spans
 from pypto.timing.timeline import PIPES, Lane, PipeSpans, Timeline
@@ -18,6 +18,7 @@ __all__ = [
     "TooManyTasks",
     "Topology",
     "build_topology",
+    "capture_inputs",
     "estimate",
     "needed_buffers",
     "pipe_spans",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from pypto.ir.errors import PyptoRtError
 from pypto.ir.interpreter import Interpreter
@@ -24,6 +26,8 @@ from pypto.timing.slicing import (
 
 Tapes = dict[Var | int, list[Any]]
 """What each execution saw, by a `ReadScalar`'s variable or an op's origin."""
+
+_needed: weakref.WeakKeyDictionary[Program, frozenset[Buffer]] = weakref.WeakKeyDictionary()
 
 
 class MissingContents(PyptoRtError):
@@ -45,8 +49,22 @@ def _seeds(program: Program) -> set[Statement]:
 
 def needed_buffers(program: Program) -> frozenset[Buffer]:
     """The arguments whose contents feed control flow, or indices into memory that is written."""
-    seeds = _seeds(program)
-    return frozenset(backward_slice(program, seeds).arguments if seeds else ())
+    if program not in _needed:
+        seeds = _seeds(program)
+        _needed[program] = frozenset(backward_slice(program, seeds).arguments if seeds else ())
+    return _needed[program]
+
+
+def capture_inputs(program: Program, arguments: Arguments) -> FrozenArguments:
+    """CPU copies of `needed_buffers`, from a launch that has not yet run. The rest become meta."""
+    needed = needed_buffers(program)
+    memory = tuple(
+        tensor.detach().to("cpu", copy=True)
+        if buffer in needed and not tensor.is_meta
+        else torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        for buffer, tensor in zip(program.buffers, arguments.memory, strict=True)
+    )
+    return FrozenArguments(memory, arguments.sizes)
 
 
 def _key(seed: Statement) -> Var | int:
