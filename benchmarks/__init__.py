@@ -1,0 +1,1 @@
+"""The CPU back end against PyTorch. Run `python -m benchmarks --help`."""
