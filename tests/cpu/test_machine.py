@@ -64,3 +64,10 @@ def test_code_is_unmapped_with_its_owner():
     assert is_executable(address)
     del code
     assert not is_executable(address)
+
+
+def test_code_outlives_the_turn_of_its_linker():
+    code = machines.compile_text(ADD.format(7), machines.host())
+    for amount in range(machines.LIBRARIES_PER_LINKER + 1):
+        assert add(amount, 0) == amount
+    assert UNARY(code.address("add"))(1) == 8

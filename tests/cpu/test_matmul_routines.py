@@ -62,7 +62,7 @@ def check_sizes(dtype, bounds, layout, machine):
         check(routine, dtype, shape, layout, rng.random() < 0.5, rng.choice([0, 0, 1, 4]))
 
 
-BOUNDS = [(1, 200, 300), (7, 200, 300), (16, 40, 70), (100, 300, 1100), (30, 9, 64)]
+BOUNDS = [(1, 200, 300), (3, 200, 300), (20, 40, 70), (100, 300, 1100), (30, 9, 64)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)

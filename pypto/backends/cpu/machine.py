@@ -64,6 +64,8 @@ MACHINES = {
     "neon": Machine("neon", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
 }
 
+LIBRARIES_PER_LINKER = 32
+
 _chosen: ContextVar[Machine | None] = ContextVar("machine", default=None)
 _symbols: dict[str, int] = {}
 _library_numbers = itertools.count()
@@ -123,7 +125,8 @@ class NativeCode:
                 elif not function.is_declaration and function.linkage == llvm.Linkage.external:
                     library.export_symbol(function.name)
             library.add_object_img(_target(machine).emit_object(module))
-            self._loaded = library.link(_linker(), f"pypto{next(_library_numbers)}")
+            number = next(_library_numbers)
+            self._loaded = library.link(_linker(number // LIBRARIES_PER_LINKER), f"pypto{number}")
 
     def address(self, name: str) -> int:
         return self._loaded[name.removeprefix("@")]
@@ -159,8 +162,9 @@ def _target(machine: Machine) -> llvm.TargetMachine:
     )
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
+    """A linker remembers every library it has loaded, so each serves only a few."""
     llvm.initialize_native_target()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
@@ -186,4 +190,7 @@ def _optimize(text: str, machine: Machine) -> Iterator[llvm.ModuleRef]:
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         with llvm.create_pass_builder(_target(machine), options) as builder:
             passes.run(module, builder)
+        # llvmlite's own finaliser never reaches this method, which frees the passes.
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
         yield module

@@ -51,6 +51,10 @@ class Pointer:
     def to(self, element: str) -> Pointer:
         return Pointer(self.body, element, self.name)
 
+    def where(self, condition: Vector, otherwise: Pointer) -> Pointer:
+        chosen = self.body.assign(f"select {condition}, {self}, {otherwise}")
+        return Pointer(self.body, self.element, chosen)
+
     def load(self, width: int = 0) -> Vector:
         load = f"load {type_name(self.element, width)}, {self}, align 1"
         return self.body.emit(self.element, width, load)

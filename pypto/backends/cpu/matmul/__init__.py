@@ -15,14 +15,14 @@ from pypto.backends.cpu.maths.vectors import Vector, select
 from pypto.backends.cpu.matmul import packing, registers
 from pypto.backends.cpu.matmul.words import Words
 from pypto.backends.cpu.routines import Function, Pointer, Routine, divide_up, smaller
-from pypto.ir.dtypes import INT8, DataType
+from pypto.ir.dtypes import DataType
 
 # Up to this many rows, packing B would cost more than it saves.
-FEW_ROWS = 8
+FEW_ROWS = 16
 # Rows of a transposed A that are packed together: whole cache lines and whole register tiles.
 TURNED_ROWS = 48
 # Rows of B that the hardware prefetcher can follow at once.
-STREAMS = 16
+STREAMS = 32
 # Words of A's rows that the kernels without packed panels hold at a time.
 LONG_ROW = 4096
 
@@ -37,12 +37,11 @@ def gemm(
     """The routine that suits products up to `shape`, which is `(m, n, k)`. It is right for any."""
     m, n, k = shape
     words = Words.best(dtype, machine)
-    if m <= FEW_ROWS and not a_transposed:
-        if not b_transposed:
-            # Pairing BF16 rows costs as much as widening them.
-            plain = words if dtype is INT8 else Words(dtype, "fma", machine)
-            return _streaming(plain, 1 if m == 1 else 4)
-        if k >= 4 * words.lanes:
+    if not a_transposed:
+        # Streaming groups B's rows into words anew for each few rows of A.
+        if not b_transposed and m <= FEW_ROWS // words.group:
+            return _streaming(words, 1 if m == 1 else 4)
+        if b_transposed and m <= FEW_ROWS and k >= 4 * words.lanes:
             return _dots(words, 1 if m == 1 else machine.registers // 8)
     vectors = min(machine.registers // 8, -(-max(n, 1) // words.lanes))
     if machine.registers == 32 and vectors <= 2:
@@ -114,7 +113,7 @@ def _blocked(
             in_place = usable & ((depth | f.lda) & words.group - 1).equals(0)
             with f.when(~in_place):
                 f.call(pack_a, count, depth, a, f.lda, packed_a)
-            strip = Pointer(f, "i32", f.assign(f"select {in_place}, {a}, {packed_a}"))
+            strip = a.to("i32").where(in_place, packed_a)
             stride = select(
                 in_place, f.lda.binary("sdiv", words.group), 1 if a_transposed else pitch
             )
@@ -134,7 +133,7 @@ def _streaming(words: Words, rows: int) -> Routine:
         count, depth = smaller(f.m - m0, FEW_ROWS), smaller(f.k - k0, LONG_ROW * words.group)
         f.call(packing.rows(words, pitch), count, depth, f.a + (m0 * f.lda + k0), f.lda, f.scratch)
         # Short rows are one stream, however many of them there are.
-        step = select(f.ldb * words.dtype.bytes <= 1024, f.index(8 * STREAMS), STREAMS)
+        step = select(f.ldb * words.dtype.bytes <= 1024, f.index(4 * STREAMS), STREAMS)
         with f.loop(depth, step) as k, f.loop(f.n, vectors * words.lanes) as j:
             a, b = f.scratch + k.binary("udiv", words.group), f.b + ((k0 + k) * f.ldb + j)
             with f.loop(count, rows) as i:

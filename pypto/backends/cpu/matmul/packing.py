@@ -10,6 +10,9 @@ from pypto.backends.cpu.maths.vectors import Vector, select
 from pypto.backends.cpu.matmul.words import SIGN_BITS, Words
 from pypto.backends.cpu.routines import Function, Pointer, divide_up, smaller, transpose
 
+# A panel takes too little of each row for the hardware to prefetch it.
+ROWS_AHEAD = 8
+
 
 def _packer(words: Words) -> tuple[Function, Vector, Vector, Pointer, Vector, Pointer]:
     f = Function("pack", words.machine)
@@ -41,6 +44,8 @@ def panels(words: Words, width: int, left: bool = False) -> Function:
             for member in range(words.group):
                 k = word * words.group + member
                 present = select(k < depth, count - column, 0) if member else count - column
+                if lane * words.dtype.bytes % 64 == 0:
+                    (source + ((k + ROWS_AHEAD * words.group) * stride + column)).prefetch(2)
                 parts.append((source + (k * stride + column)).load_first(present, words.lanes))
             value = words.across(parts)
             place = target + (panel * distance + word * width + lane)

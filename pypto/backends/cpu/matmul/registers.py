@@ -8,6 +8,9 @@ from pypto.backends.cpu.maths.vectors import Vector, concatenate, select
 from pypto.backends.cpu.matmul.words import SIGN_BITS, Words
 from pypto.backends.cpu.routines import Function, Pointer, divide_up, smaller
 
+# How far along each row of B the streaming kernel asks ahead.
+PREFETCH_BYTES = 256
+
 
 class Tile:
     """A kernel's accumulators. With `offset`, one more row collects the excess."""
@@ -118,9 +121,17 @@ def streaming(words: Words, rows: int, vectors: int, pitch: int) -> Function:
     output = Output(f, words)
     starts = _row_starts(a, f.index(pitch), output.rows, rows)
     tile = Tile(f, words, rows, vectors, words.offset)
+    zeros = f.local(words.source, vectors * lanes)
+    with f.when(~(depth & words.group - 1).equals(0)):
+        zeros.clear(f.index(vectors * lanes))
     with f.loop(divide_up(depth, words.group)) as k:
-        # Only integers come in groups here, and A's padding cancels a repeated last row of them.
-        sources = [b + smaller(k * words.group + i, depth - 1) * ldb for i in range(words.group)]
+        first = k * words.group
+        sources = [b + first * ldb]
+        for i in range(1, words.group):
+            sources.append((sources[0] + ldb * i).where(first + i < depth, zeros))
+        for row in sources:
+            for line in range(0, vectors * lanes * words.dtype.bytes, 64):
+                (row.to("i8") + (PREFETCH_BYTES + line)).prefetch()
         columns = [
             words.across([(row + j).load_first(output.columns - j, lanes) for row in sources])
             for j in range(0, vectors * lanes, lanes)
