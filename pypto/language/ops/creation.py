@@ -80,6 +80,7 @@ def arange(*args: Number | SymbolicScalar) -> Tensor:
         refuse("it takes (end), (start, end) or (start, end, step).")
     first, last, stride = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     start: Any
+    step: float
     if isinstance(first, SymbolicScalar) and not first.is_concrete():
         start, step = first.scalar, integer(stride, "step")
         span = number(SymbolicScalar.of(to_scalar(last, "arange: end") - start), "end - start")

@@ -48,6 +48,7 @@ PAIRS = {
 """Types whose element is a byte holding two values, low nibble first, and the type of each."""
 NIBBLES = (INT4, *PAIRS.values())
 """Types whose element is a nibble. Inside a kernel, each has a byte to itself."""
+DECODABLE = (INT4, E8M0, *MINIFLOATS, *PAIRS)
 
 
 def split_nibbles(packed: Term, dtype: DataType) -> Term:

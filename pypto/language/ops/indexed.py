@@ -47,7 +47,7 @@ class ScatterMode(enum.Enum):
     MULTIPLY = 2
 
 
-_COMBINE = {
+_COMBINE: dict[object, str] = {
     **dict.fromkeys((None, ScatterMode.NONE), "set"),
     **dict.fromkeys(("add", ScatterMode.ADD), "add"),
     **dict.fromkeys(("multiply", ScatterMode.MULTIPLY), "mul"),
