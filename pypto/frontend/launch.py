@@ -195,6 +195,8 @@ def _launch_recorded(
     else:
         run.knowing(executable=_executable(call, backend, chip))
     announce("compiled")
+    if call.device == "meta":
+        _ = run.topology  # Fails here, at the call, if a scalar that it needs has no data.
 
     if executes:
         run.knowing(executable=_executable(call, backend, chip))

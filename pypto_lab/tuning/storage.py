@@ -14,7 +14,7 @@ from pypto_lab.tuning.sweep import Candidate, Sweep
 from pypto_lab.tuning.trials import Outcome
 
 SWEEP = Archive("sweep", "sweep.json", "sweep.npz")
-_PLAIN = ("name", "backend", "size", "stopped", "progress", "seconds", "check")
+_PLAIN = ("name", "backend", "size", "stopped", "progress", "seconds", "check", "note")
 _PER_RUN = ("program", "constants", "tiles", "overrides")
 
 

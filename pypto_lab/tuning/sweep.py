@@ -75,6 +75,7 @@ class Sweep:
     seconds: float = 0.0
     check: str = ""
     """Whether the winner's values were checked, in a sentence."""
+    note: str = ""
 
     @property
     def baseline(self) -> Candidate:
@@ -124,7 +125,7 @@ class Sweep:
             gain = f", {before / best:.2f}× as fast as written" if before and best else ""
             lines.append(f"best: {best:,.2f} µs ({self.kind}){gain}")
             lines += [f"  {phrase}" for phrase in describe(ranking[0].config)]
-        return "\n".join([*lines, self.check]).strip()
+        return "\n".join(filter(None, [*lines, self.check, self.note]))
 
     def _ipython_display_(self) -> None:
         import pypto_lab

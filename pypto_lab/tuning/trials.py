@@ -133,6 +133,7 @@ class Job(NamedTuple):
         return Job(uuid.uuid4().hex, json.dumps(graph), arrays)
 
 
+# A worker keeps its last program, which saves decoding it for each batch.
 _last_job: tuple[str, Run, Measured] | None = None
 
 
@@ -140,10 +141,9 @@ def assess_remotely(job: Job, tilings: Sequence[dict[int, Any]]) -> list[Outcome
     global _last_job
     known = _last_job
     if known is None or known[0] != job.id:
-        arrays = {
-            name: array.copy() for name, array in job.arrays.items()
-        }  # They may be read-only.
+        # What an executor delivers may be read-only.
+        arrays = {name: array.copy() for name, array in job.arrays.items()}
         backend, chip, program, inputs = codec.decode(json.loads(job.graph), arrays)
         run = Run(program.name, backend, chip, program, restore_inputs(inputs), build=build)
-        known = _last_job = job.id, run
-    return [assess(known[1].retile(tiles)) for tiles in tilings]
+        known = _last_job = job.id, run, {}
+    return [assess(known[1].retile(tiles), known[2]) for tiles in tilings]

@@ -19,7 +19,15 @@ from pypto.runs.run import Run
 from pypto_lab.tuning.search import Point, Search
 from pypto_lab.tuning.space import Config, Configurer, Space, dimensions
 from pypto_lab.tuning.sweep import Candidate, Reason, Sweep
-from pypto_lab.tuning.trials import Checker, Job, Outcome, assess, assess_remotely, measure
+from pypto_lab.tuning.trials import (
+    Checker,
+    Job,
+    Measured,
+    Outcome,
+    assess,
+    assess_remotely,
+    measure,
+)
 
 # A search of the default space has converged after this many candidates per dimension gain nothing.
 _PATIENCE, _LEAST_GAIN = 400, 0.001
@@ -42,6 +50,7 @@ class _Tuner:
         self.sweep = Sweep(start.name, start.backend, self.search.size)
         self.checker: Checker | None = None
         self.faults: dict[Program | None, str | None] = {start.program: None}
+        self.measured: Measured = {}
         self.best_us, self.improved_at = math.inf, 0
 
     def candidate(self, point: Point) -> Candidate:
@@ -58,7 +67,7 @@ class _Tuner:
             candidate = self.candidate(point)
             if candidate.traced:
                 # A copy takes the plan and the timeline with it when it goes.
-                candidate.outcome = assess(replace(candidate.traced))
+                candidate.outcome = assess(replace(candidate.traced), self.measured)
             yield point, candidate
 
     def remote_results(self, executor: futures.Executor) -> Results:
@@ -94,7 +103,7 @@ class _Tuner:
 
     def begin(self) -> None:
         written: Config = {site: site.shape for site in self.start.tile_sites}
-        self.accept(Candidate(written, assess(self.start), self.start))
+        self.accept(Candidate(written, assess(self.start, self.measured), self.start))
         options = [dimension[0] for dimension in self.dimensions]
         if all(option.items() <= written.items() for option in options):
             self.search.tell((0,) * len(options), self.sweep.baseline.latency_us)
@@ -106,6 +115,9 @@ class _Tuner:
             self.checker = Checker(self.start)
 
     def accept(self, candidate: Candidate) -> None:
+        if grids := candidate.outcome.grids:
+            code = candidate.run.program, grids
+            candidate.outcome = self.measured.setdefault(code, candidate.outcome)
         latency = candidate.latency_us
         if latency is not None and latency < self.best_us:
             # A knob can be fast because it skips work, and must not lead the search astray.
@@ -140,18 +152,25 @@ class _Tuner:
 
     def run_off(self) -> None:
         """The fastest of many measurements is partly luck, so the leaders are measured again."""
-        ranking = self.sweep.ranking
-        leaders = list(dict.fromkeys([*ranking[:_FINALISTS], self.sweep.baseline]))
-        leaders = [leader for leader in leaders if not leader.rejected]
-        if not leaders:
+        sweep, ranking = self.sweep, self.sweep.ranking
+        codes = {one: (one.run.program, one.outcome.grids) for one in ranking}
+        runs = {code: one.run for one, code in codes.items()}
+        leaders = dict.fromkeys([*list(runs)[:_FINALISTS], codes.get(sweep.baseline)])
+        finalists = [code for code in leaders if code]
+        if len(runs) == 1 and len(ranking) > 1:
+            sweep.note = (
+                "The cpu back end picks its own tiles, so all of these ran the same code. Tune the "
+                "kernel's int arguments with `space`, or its tiles on sim."
+            )
+        if not finalists:
             return
-        times = measure([leader.run for leader in leaders], _FINAL_S)
-        # The others keep their distance from the leaders, whatever the machine is doing now.
+        times = measure([runs[code] for code in finalists], _FINAL_S)
+        again = dict(zip(finalists, times, strict=True))
+        # The others stay behind the leaders, whatever else the machine is doing now.
         drift = max(1.0, min(times) / (ranking[0].latency_us or math.inf))
-        again = dict(zip(leaders, times, strict=True))
-        for candidate in ranking:
-            latency = again.get(candidate, (candidate.latency_us or 0.0) * drift)
-            candidate.outcome = candidate.outcome._replace(latency_us=latency)
+        for one, code in codes.items():
+            latency = again.get(code, (one.latency_us or 0.0) * drift)
+            one.outcome = one.outcome._replace(latency_us=latency)
 
     def check_winner(self, checker: Checker) -> None:
         for candidate in self.sweep.ranking:
