@@ -11,7 +11,7 @@ from pypto import timing
 from pypto.ir.interpreter import Interpreter
 from pypto.ir.program import Arguments, Program, reads, walk
 from pypto.ir.values import Buffer
-from pypto.timing.inputs import CapturedInputs
+from pypto.timing import FrozenArguments
 
 INPUT_BUDGET = 64 * 2**20
 """The bytes of inputs that a Run keeps by default, beside those that steer the kernel."""
@@ -71,7 +71,7 @@ class Inputs:
             else _absent(tensor.nbytes)
             for buffer, tensor in pairs
         )
-        return Inputs(CapturedInputs(memory, arguments.sizes), meta)
+        return Inputs(FrozenArguments(memory, arguments.sizes), meta)
 
     def steering(self, program: Program) -> Inputs:
         """Only what the topology needs."""

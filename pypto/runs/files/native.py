@@ -18,8 +18,7 @@ from pypto.compiler.plan import Plan
 from pypto.runs.files.archive import Archive
 from pypto.runs.inputs import Inputs
 from pypto.runs.run import Run, check_backend
-from pypto.timing import Timeline, Topology
-from pypto.timing.inputs import CapturedInputs
+from pypto.timing import FrozenArguments, Timeline, Topology
 
 RUN = Archive("run", "run.json", "arrays.npz")
 
@@ -37,7 +36,7 @@ def restore_inputs(saved: Mapping[str, Any]) -> Inputs:
         else torch.from_numpy(item)
         for item in saved["memory"]
     )
-    return Inputs(CapturedInputs(memory, saved["sizes"]), saved["meta"])
+    return Inputs(FrozenArguments(memory, saved["sizes"]), saved["meta"])
 
 
 def describe_run(run: Run) -> dict[str, Any]:
