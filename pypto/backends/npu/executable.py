@@ -1,0 +1,209 @@
+"""A program built for a card: its launches, and their measurement."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from pypto.backends.npu import device, tools, verify
+from pypto.backends.npu.lowering import (
+    STAMP_SLOTS,
+    Kernel,
+    Lowered,
+    architecture,
+    launcher_text,
+    pto_text,
+)
+from pypto.backends.npu.schedule import Schedule, make_schedule
+from pypto.chips import Chip
+from pypto.compiler.plan import Plan
+from pypto.ir import primitives as prim
+from pypto.ir.errors import PyptoRtError
+from pypto.ir.program import Alloc, Arguments, walk
+from pypto.timing import Timeline, Topology, build_topology, capture_inputs
+from pypto.timing.arrays import Floats, Ints, spread
+from pypto.timing.timeline import Lane
+
+Reference = Callable[[Arguments], None]
+_SCHEDULES_KEPT = 32
+_SIGNATURE = (ctypes.c_uint32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """For each task, its core and the core's own clock as it began and ended."""
+
+    chip: Chip
+    lane: Ints
+    start: Floats
+    end: Floats
+
+    def timeline(self, topology: Topology) -> Timeline:
+        lanes = (
+            *(Lane(f"AIC_{core}", "cube") for core in range(self.chip.cube_cores)),
+            *(Lane(f"AIV_{core}", "vector") for core in range(self.chip.vector_cores)),
+        )
+        task = np.arange(len(self.lane))
+        latency = float(self.end.max(initial=0))
+        columns = self.lane, self.start, self.end, topology.block, task, np.ones_like(task)
+        return Timeline("measured", lanes, *columns, latency)
+
+
+def cpp_text(kernels: tuple[Kernel, ...], chip: Chip) -> str:
+    return tools.assemble(kernels, architecture(chip)) + launcher_text(kernels)
+
+
+class Executable:
+    def __init__(
+        self, plan: Plan, lowered: Lowered, chip: Chip, reference: Reference | None
+    ) -> None:
+        self.plan, self._lowered, self._chip = plan, lowered, chip
+        self._reference = None if os.environ.get("PYPTO_NPU_VERIFY") == "0" else reference
+        self._zeroed = any(isinstance(s, Alloc) and s.zeroed for s in walk(plan.program.body))
+        self._schedules: dict[object, Schedule] = {}
+        self._entries: dict[int, Any] = {}
+        modules = lowered.modules()
+        with ThreadPoolExecutor() as pool:
+            sources = list(pool.map(self._load, modules, modules.values()))
+        pto = "\n".join(map(pto_text, modules.values()))
+        self.code = {"PTO": pto, "C++": "\n".join(sources)}
+
+    def _load(self, unit: str, kernels: tuple[Kernel, ...]) -> str:
+        source = cpp_text(kernels, self._chip)
+        path = tools.compile_library(source, architecture(self._chip), unit)
+        try:
+            library = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise PyptoRtError(
+                f"The kernels do not load: {error}. Source CANN's set_env.sh before starting "
+                f"Python; if the file is damaged, delete {path}."
+            ) from None
+        for kernel in kernels:
+            entry = self._entries[kernel.block.id] = getattr(library, f"launch_{kernel.name}")
+            entry.argtypes, entry.restype = _SIGNATURE, None
+        return source
+
+    def launch(self, arguments: Arguments) -> None:
+        """Queues the kernels on the card's current stream."""
+        self._checked_run(arguments, timed=False)
+
+    def measure(self, arguments: Arguments) -> Measurement:
+        """Launches, with each core stamping its tasks, and waits."""
+        schedule, clock = self._checked_run(arguments, timed=True)
+        chip, kernels = self._chip, self._lowered.kernels
+        stamps = clock.cpu().numpy().view(np.int64).reshape(-1, STAMP_SLOTS)[:-1, :2]
+        times = np.empty(stamps.shape)
+        times[schedule.order] = (stamps - stamps[:1, 0].min(initial=2**62)) / architecture(
+            chip
+        ).counter_mhz
+        times -= times.min(initial=0)
+        launch, position = spread(np.array([x.count for x in schedule.launches], np.int64))
+        is_cube = np.array([kernels[x.block].block.unit == "cube" for x in schedule.launches], bool)
+        lane = np.empty_like(schedule.order)
+        lane[schedule.order] = np.where(
+            is_cube[launch],
+            position % chip.cube_cores,
+            chip.cube_cores + position % chip.vector_cores,
+        )
+        return Measurement(chip, lane, *times.T)
+
+    def schedule(self, arguments: Arguments) -> Schedule:
+        """The launches for these sizes and scalars. A failed check raises before any of them."""
+        inputs = capture_inputs(self.plan.program, arguments)
+        read = (
+            x.reshape(-1).view(torch.uint8) for x in inputs.memory if not x.is_meta and x.numel()
+        )
+        key = (inputs.sizes, *(x.numpy().tobytes() for x in read))
+        schedule = self._schedules.get(key)
+        if schedule is None:
+            if len(self._schedules) >= _SCHEDULES_KEPT:
+                self._schedules.clear()
+            topology = build_topology(self.plan, inputs)
+            schedule = self._schedules[key] = make_schedule(topology, self._lowered.kernels)
+        return schedule
+
+    def _checked_run(self, arguments: Arguments, timed: bool) -> tuple[Schedule, torch.Tensor]:
+        program = self.plan.program
+        card = device.Card(arguments.memory[0].device if arguments.memory else None)
+        if card.chip.arch != self._chip.arch:
+            raise PyptoRtError(
+                f"{program.name} was built for {self._chip.arch}, and the card is a {card.name} "
+                f'({card.chip.arch}). Set pypto.platform.npuarch = "{card.chip.arch}".'
+            )
+        schedule = self.schedule(arguments)
+        checking = self._reference is not None and bool(schedule.launches)
+        written = [buffer in program.written for buffer in program.buffers]
+        with card.selected():
+            pairs = zip(arguments.memory, written, strict=True)
+            memory = [card.upload(tensor, copy=checking and changed) for tensor, changed in pairs]
+            clock = self._run(card, schedule, memory, timed)
+            if self._reference and checking:
+                expected, actual = (
+                    Arguments(tuple(x.detach().to("cpu", copy=True) for x in side), arguments.sizes)
+                    for side in (arguments.memory, memory)
+                )
+                self._reference(expected)
+                verify.compare(program, actual, expected)
+                self._reference = None
+            for own, used, changed in zip(arguments.memory, memory, written, strict=True):
+                if changed and (checking or own.device != used.device):
+                    own.detach().copy_(used)
+        return schedule, clock
+
+    def _run(
+        self, card: device.Card, schedule: Schedule, memory: list[torch.Tensor], timed: bool
+    ) -> torch.Tensor:
+        # torch_npu hands freed memory on only in the order of the stream, so none of these tensors
+        # need outlive the call.
+        workspace = card.empty(schedule.workspace_bytes)
+        if self._zeroed:
+            workspace.zero_()
+        services = {
+            "table": card.upload(torch.from_numpy(schedule.table), copy=False),
+            "clock": card.empty(8 * STAMP_SLOTS * (len(schedule.order) + 1) * timed),
+            "fault": card.empty(128 * bool(self._lowered.checked)).zero_(),
+            "zeros": card.empty(self._chip.l1_bytes * self._needs_zeros).zero_(),
+        }
+        addresses: dict[object, int] = {name: x.data_ptr() for name, x in services.items()}
+        addresses |= {
+            b: x.data_ptr() for b, x in zip(self.plan.program.buffers, memory, strict=True)
+        }
+        packed = [
+            (ctypes.c_void_p * len(kernel.code.pointers))(
+                *(
+                    addresses.get(p.memory, workspace.data_ptr()) + p.start
+                    for p in kernel.code.pointers
+                )
+            )
+            for kernel in self._lowered.kernels
+        ]
+        stream = card.stream()
+        for block, first, count, row, recycles in schedule.launches:
+            if recycles and self._zeroed:
+                workspace[schedule.kept_bytes :].zero_()
+                stream = card.stream()
+            pointers = packed[block]
+            pointers[0] = addresses["table"] + 8 * row
+            pointers[1] = addresses["clock"] + 8 * STAMP_SLOTS * first if timed else None
+            cores = min(count, self._chip.cores(self._lowered.kernels[block].block.unit))
+            self._entries[block](cores, stream, pointers, count)
+        if self._lowered.checked:
+            site, index, size = services["fault"].cpu().view(torch.int64)[:3].tolist()
+            if site:
+                origin = self._lowered.checked[site - 1].origin
+                raise PyptoRtError(prim.index_error(origin.name, index, size), origin.source)
+        return services["clock"]
+
+    @functools.cached_property
+    def _needs_zeros(self) -> bool:
+        return any(
+            p.memory == "zeros" for kernel in self._lowered.kernels for p in kernel.code.pointers
+        )

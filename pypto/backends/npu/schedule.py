@@ -1,0 +1,146 @@
+"""Groups a launch's tasks into kernel launches, and gives its temporaries room."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pypto.backends.npu.lowering import Kernel
+from pypto.ir.errors import PyptoRtError
+from pypto.ir.values import Buffer
+from pypto.timing import Topology
+from pypto.timing.arrays import Ints, changes, offsets, spread
+
+WORKSPACE_BYTES = 256 * 2**20
+"""Temporaries are not reused until there are this many, since reuse would order their tasks."""
+_ALIGNMENT = 512
+
+
+class Launch(NamedTuple):
+    """`count` independent tasks of one block, from position `first` of the schedule's order."""
+
+    block: int
+    first: int
+    count: int
+    row: int
+    """Where their rows start in the table."""
+    recycles: bool
+    """Whether this is the first launch to use the recycled part of the workspace again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    launches: tuple[Launch, ...]
+    order: Ints
+    """The topology's tasks as they are launched."""
+    table: Ints
+    kept_bytes: int
+    """The workspace has this much that is used once, and then the part that is recycled."""
+    workspace_bytes: int
+
+
+def make_schedule(topology: Topology, kernels: Sequence[Kernel]) -> Schedule:
+    """A launch for each block that has ready tasks, level by level."""
+    _check_limits(topology, kernels)
+    workspace = _Workspace(topology, kernels)
+    level = np.zeros(len(topology), np.int64)
+    counter = itertools.count()
+    for low, high in itertools.pairwise(workspace.cuts):
+        for ready in _waves(topology, low, high):
+            level[ready] = next(counter)
+    order = np.lexsort((topology.block, level))
+    block = topology.block[order]
+    firsts = np.flatnonzero(changes(level[order], block))
+    counts = np.diff(firsts, append=len(order))
+
+    rows = offsets(np.array([len(kernel.code.columns) for kernel in kernels], np.int64)[block])
+    row_of = np.empty_like(order)
+    row_of[order] = rows[:-1]
+    table = np.zeros(rows[-1] + 1, np.int64)
+    for number, instances in topology.instances.items():
+        kernel = kernels[number]
+        for column, var in enumerate(kernel.code.columns):
+            if buffer := kernel.code.places.get(var):
+                found = np.repeat(workspace.place(instances.allocation(buffer)), kernel.block.tiles)
+            else:
+                found = instances.per_task(var)
+            table[row_of[instances.tasks] + column] = found
+
+    recycles = np.isin(firsts, workspace.cuts[1:])
+    columns = (x.tolist() for x in (block[firsts], firsts, counts, rows[firsts], recycles))
+    launches = tuple(map(Launch, *columns))
+    return Schedule(launches, order, table, workspace.kept_bytes, workspace.bytes)
+
+
+def _waves(topology: Topology, low: int, high: int) -> Iterator[Ints]:
+    """Tasks `low` to `high`, as each becomes ready once all those before `low` are done."""
+    start, target = topology.edge_start, topology.edge_target
+    inside = target[start[low] : start[high]]
+    waiting = np.bincount(inside[inside < high] - low, minlength=high - low)
+    ready = np.flatnonzero(waiting == 0) + low
+    while len(ready):
+        yield ready
+        task, position = spread(start[ready + 1] - start[ready])
+        later = target[start[ready][task] + position]
+        later, released = np.unique(later[later < high], return_counts=True)
+        waiting[later - low] -= released
+        ready = later[waiting[later - low] == 0]
+
+
+def _check_limits(topology: Topology, kernels: Sequence[Kernel]) -> None:
+    for number, instances in topology.instances.items():
+        for length, limit, op in kernels[number].code.limits:
+            if (longest := int(instances.per_instance(length).max())) > limit:
+                raise PyptoRtError(
+                    f"{op.origin.name}: an operand's rows are {longest:,} elements apart, and this "
+                    f"chip copies rows at most {limit:,} apart. Pass it transposed, or in parts.",
+                    op.origin.source,
+                )
+
+
+class _Workspace:
+    """Cuts the tasks into stretches whose temporaries fit the budget, and places each allocation.
+
+    Every dependency leads to a later task, so stretches can run one after another.
+    """
+
+    def __init__(self, topology: Topology, kernels: Sequence[Kernel]) -> None:
+        uses = [np.zeros((4, 0), np.int64)]
+        for number, instances in topology.instances.items():
+            kernel = kernels[number]
+            buffers: set[Buffer] = set(kernel.code.places.values())
+            last = instances.first_task + kernel.block.tiles - 1
+            for buffer in buffers:
+                size = instances.per_instance(buffer.bytes)
+                uses.append(
+                    np.stack((instances.allocation(buffer), instances.first_task, last, size))
+                )
+        table = np.concatenate(uses, axis=1)
+        allocation, first, last, size = table[:, np.lexsort(table[1::-1])]
+        starts = np.flatnonzero(changes(allocation))
+        self.allocations = allocation[starts]
+        first, last = first[starts], last[np.roll(starts, -1) - 1]
+        size = -(-size[starts] // _ALIGNMENT) * _ALIGNMENT
+
+        by_age = np.argsort(first, kind="stable")
+        filled = offsets(size[by_age])[:-1] // WORKSPACE_BYTES
+        cuts = np.unique(np.concatenate(([0, len(topology)], first[by_age][changes(filled)][1:])))
+        self.cuts: list[int] = cuts.tolist()
+        stretch = np.searchsorted(cuts, first, "right") - 1
+        kept = last >= cuts[stretch + 1]
+
+        before = offsets(np.where(kept, size, 0))
+        self.kept_bytes = int(before[-1])
+        recycled = offsets(np.where(kept, 0, size)[by_age])
+        opening = recycled[np.searchsorted(stretch[by_age], stretch[by_age])]
+        self.places = np.empty_like(size)
+        self.places[by_age] = self.kept_bytes + recycled[:-1] - opening
+        self.places[kept] = before[:-1][kept]
+        self.bytes = int((self.places + size).max(initial=0))
+
+    def place(self, allocations: Ints) -> Ints:
+        return self.places[np.searchsorted(self.allocations, allocations)]

@@ -1,0 +1,179 @@
+"""Finds and runs ptoas and bisheng."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.metadata
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pypto.backends.npu.cache import cached
+from pypto.backends.npu.lowering import Architecture, Kernel, pto_text
+from pypto.ir.errors import PassError, PyptoRtError
+
+PTOAS_VERSION = "0.80"
+# ptoas inserts no sync unless asked. The checks prove that what it inserted is sound.
+PTOAS_FLAGS = (
+    "--enable-insert-sync",
+    "--check-sync-ids",
+    "--check-sync-interference",
+    "--check-sync-self-coverage",
+)
+_UNPROVEN = re.compile(r"^\[sync-gate:\S+ func=(\w+) .*(?<! OK)$", re.MULTILINE)
+_BISHENG_FLAGS = (
+    "-xcce -std=gnu++17 -O2 -mllvm -cce-aicore-stack-size=0x8000 "
+    "-mllvm -cce-aicore-function-stack-size=0x8000 -mllvm -cce-aicore-record-overflow=true "
+    "-mllvm -cce-aicore-addr-transform -mllvm -cce-aicore-dcci-insert-for-scalar=false"
+)
+_DEFAULT_CANN = "/usr/local/Ascend/ascend-toolkit/latest"
+
+
+class Missing(PyptoRtError):
+    """Something that the back end needs is not installed. The message says how to get it."""
+
+
+class Found(NamedTuple):
+    path: Path
+    version: str
+
+
+def find_ptoas() -> Found:
+    advice = f'Install it with `pip install ptoas=={PTOAS_VERSION}`, which is the "npu" extra.'
+    places = os.pathsep.join((sysconfig.get_path("scripts"), *os.get_exec_path()))
+    try:
+        version = importlib.metadata.version("ptoas")
+    except importlib.metadata.PackageNotFoundError:
+        version = None
+    if version is None or not (path := shutil.which("ptoas", path=places)):
+        raise Missing(f"ptoas is not installed. {advice}")
+    return Found(Path(path), version)
+
+
+def find_cann() -> Found:
+    home = Path(os.environ.get("ASCEND_HOME_PATH") or _DEFAULT_CANN)
+    if not home.is_dir():
+        raise Missing(
+            f"CANN is not at {home}. Install Huawei's CANN Toolkit and source its set_env.sh, "
+            "which sets ASCEND_HOME_PATH."
+        )
+    home = home.resolve()
+    return Found(home, home.name)
+
+
+def find_bisheng() -> Found:
+    home = find_cann().path
+    folders = (str(home / "bin"), str(home / "compiler/ccec_compiler/bin"), *os.get_exec_path())
+    if not (path := shutil.which("bisheng", path=os.pathsep.join(folders))):
+        raise Missing(
+            f"The bisheng compiler is neither in {home} nor on PATH. Install the whole CANN "
+            "Toolkit, not only its runtime, and source its set_env.sh."
+        )
+    return Found(Path(path), _version_of(path, Path(path).stat().st_mtime_ns))
+
+
+@functools.cache
+def _version_of(program: str, _modified: int) -> str:
+    return " ".join(_output(_run([program, "--version"], Path(program).parent)).split())
+
+
+def find_headers() -> Found:
+    """The version is a digest of the headers, as they carry none."""
+    own = os.environ.get("PTO_TILE_LIB_CODE_PATH")
+    root = Path(own).absolute() if own else find_cann().path
+    if not (root / "include/pto/pto-inst.hpp").is_file():
+        raise Missing(
+            f"The pto-isa headers are not in {root / 'include'}. Get Huawei's pto-isa and set "
+            "PTO_TILE_LIB_CODE_PATH to the folder that holds its include/."
+        )
+    digest = hashlib.sha256()
+    for header in sorted((root / "include/pto").rglob("*.h*")):
+        digest.update(header.read_bytes())
+    return Found(root / "include", digest.hexdigest()[:12])
+
+
+FINDERS: dict[str, Callable[[], Found]] = {
+    "ptoas": find_ptoas,
+    "CANN": find_cann,
+    "bisheng": find_bisheng,
+    "headers": find_headers,
+}
+
+
+def require(finders: Sequence[Callable[[], object]]) -> None:
+    """Raises one error for everything that is missing."""
+    problems = []
+    for find in finders:
+        try:
+            find()
+        except Missing as missing:
+            problems.append(missing.message)
+    if problems:
+        lines = "".join(f"\n- {problem}" for problem in dict.fromkeys(problems))
+        raise Missing(
+            f"The npu back end cannot run here:{lines}\n"
+            '`python -m pypto doctor` checks the setup; backend="sim" needs none of this.'
+        )
+
+
+def _run(command: Sequence[str | Path], folder: Path) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Missing(f"{command[0]} does not start: {error.strerror}. Reinstall it.") from None
+
+
+def _output(done: subprocess.CompletedProcess[str]) -> str:
+    if done.returncode:
+        lines = (done.stderr + done.stdout).splitlines()
+        errors = [line for line in lines if "error" in line.lower() and not line.endswith(" OK")]
+        said = "\n".join(line[:400] for line in (errors or lines)[:10])
+        raise PassError(
+            f"{Path(done.args[0]).name} failed with status {done.returncode}:\n{said}\n"
+            "Please report this, with the output of `python -m pypto doctor`."
+        )
+    return done.stdout
+
+
+def assemble(kernels: Sequence[Kernel], arch: Architecture) -> str:
+    """The kernels as C++, with their buffers placed and their pipes synchronised."""
+    ptoas, flags = find_ptoas(), (f"--pto-arch={arch.ptoas}", *PTOAS_FLAGS)
+
+    def build(output: Path) -> None:
+        # ptoas cannot always prove the sync that it carries from one step of a loop to the next.
+        # The checks stay on, and such a kernel gives up that overlap instead.
+        fenced: set[str] = set()
+        while True:
+            output.with_suffix(".pto").write_text(pto_text(kernels, fenced))
+            done = _run([ptoas.path, "kernels.pto", *flags, "-o", output.name], output.parent)
+            unproven = set(_UNPROVEN.findall(done.stderr))
+            if not done.returncode or unproven <= fenced:
+                break
+            fenced |= unproven
+        _output(done)
+
+    return cached(("ptoas", ptoas.version, flags, pto_text(kernels)), ".cpp", build).read_text()
+
+
+def compile_library(source: str, arch: Architecture, unit: str) -> Path:
+    """A shared library of kernels for one kind of core."""
+    cann, bisheng, headers = find_cann(), find_bisheng(), find_headers()
+    flags = (
+        *shlex.split(os.environ.get("PYPTO_BISHENG_FLAGS") or _BISHENG_FLAGS),
+        f"--cce-aicore-arch={arch.core}-{'cube' if unit == 'cube' else 'vec'}",
+        *(f"-D{arch.base}", f"-I{headers.path}", f"-I{cann.path / 'include'}"),
+        *("-fPIC", "-shared", "kernels.cpp", f"-L{cann.path / 'lib64'}", "-lruntime"),
+    )
+
+    def build(output: Path) -> None:
+        output.with_suffix(".cpp").write_text(source)
+        _output(_run([bisheng.path, *flags, "-o", output.name], output.parent))
+
+    return cached(("bisheng", bisheng.version, headers.version, flags, source), ".so", build)

@@ -1,0 +1,372 @@
+"""Computes any part of a vector block's value, on demand.
+
+PTO tiles have two axes and a block's values up to five. A *slab* picks one position on each axis
+but two at most, along which it takes a `Span`. Asking for a value on a slab asks its operands for
+the slabs that it needs, so a permutation costs nothing until it meets a load, and a tile that is
+too large for the buffer is simply asked for in strips.
+
+A slab may reach outside the valid box. What is computed there is never stored, and each access to
+global memory guards itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeVar
+
+import torch
+
+from pypto.backends.npu import elementwise
+from pypto.backends.npu.elementwise import needs_scalar_unit, wide_type
+from pypto.backends.npu.tiles import Mask, Operand, Span, Tile, VectorCore, spans_of
+from pypto.backends.npu.writer import Address, Unsupported, Writer, element_type
+from pypto.ir import primitives as prim
+from pypto.ir import reference, scalars
+from pypto.ir.dtypes import BOOL, FP32, INT32, INT64, DataType
+from pypto.ir.errors import PassError
+from pypto.ir.program import Block, Op, reads, writes
+from pypto.ir.scalars import Expr, Scalar
+from pypto.ir.values import Region, Scalars, Value, View
+
+T = TypeVar("T")
+Slab = tuple[Scalar | Span, ...]
+Role = Literal["rows", "columns"]
+_COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+
+
+class Strip(NamedTuple):
+    """The most rows and columns that a tile in the buffer may have."""
+
+    rows: int
+    columns: int
+
+
+def corner(slab: Slab, row: Scalar = 0, column: Scalar = 0) -> Scalars:
+    """The position of one of the slab's elements."""
+    steps = {"rows": row, "columns": column}
+    return tuple(x.offset + steps[x.role] if isinstance(x, Span) else x for x in slab)
+
+
+def spans(slab: Slab) -> tuple[Span | None, Span | None]:
+    found = {x.role: x for x in slab if isinstance(x, Span)}
+    return found.get("rows"), found.get("columns")
+
+
+def within(slab: Slab, box: Scalars) -> Scalars:
+    """How much of the slab lies in a box, on each axis. Anything below 1 means nothing."""
+
+    def part(x: Scalar | Span, size: Scalar) -> Scalar:
+        if not isinstance(x, Span):
+            return size - x
+        return scalars.minimum(x.count, size - x.offset)
+
+    return tuple(map(part, slab, box))
+
+
+def held_part(slab: Slab, parts: Scalars) -> tuple[Scalar, Scalar]:
+    """Those sizes as a tile's valid shape."""
+    sizes = {x.role: size for x, size in zip(slab, parts, strict=True) if isinstance(x, Span)}
+    return (1, 1, *(sizes[role] for role in ("rows", "columns") if role in sizes))[-2:]  # type: ignore[return-value]
+
+
+def strides_along(slab: Slab, view: View) -> tuple[Scalar, Scalar]:
+    """The view's strides along a row of the slab's tile, and from one row to the next."""
+    found = {x.role: s for x, s in zip(slab, view.strides, strict=True) if isinstance(x, Span)}
+    return found.get("columns", found.get("rows", 1)), found.get("rows", 1)
+
+
+@contextlib.contextmanager
+def lowering(op: Op) -> Iterator[None]:
+    """Words a missing lowering for the user, at the operation that needs it."""
+    try:
+        yield
+    except Unsupported as missing:
+        raise PassError(
+            f"{op.origin.name} cannot run on the npu back end, which has no {missing}. "
+            'Leave it out of this kernel, or use backend="sim" or "cpu".',
+            op.origin.source,
+        ) from None
+
+
+class Values:
+    def __init__(self, block: Block, writer: Writer, strip: Strip, checked: list[Op]) -> None:
+        # A comparison's result stays a mask.
+        held = (op for op in block.ops if op.value.dtype is not BOOL or reads(op) or writes(op))
+        narrowest = min(op.value.dtype.bytes for op in held)
+        self.writer, self.core, self.strip = writer, VectorCore(writer, narrowest), strip
+        self.producers = {op.result: op for op in block.ops if op.result}
+        self.checked = checked
+        """The gathers and scatters that can report a bad index."""
+        self.reads: list[tuple[Op, Slab, int]] = []
+        """Each read of global memory so far, with the depth of its scope."""
+        self.floor = writer.depth
+
+    @contextlib.contextmanager
+    def walk(self, role: Role | None, size: int, valid: Scalar) -> Iterator[Scalar | Span]:
+        """Covers the valid part of an axis in spans, or with no role position by position."""
+        capacity = min(size, getattr(self.strip, role)) if role else 1
+        with self.writer.loop(valid, capacity) as offset:
+            count = scalars.maximum(scalars.minimum(valid - offset, capacity), 1)
+            yield Span(role, offset, count, capacity) if role else offset
+
+    def _once(self, form: str, value: Value, slab: Slab, make: Callable[[], T]) -> T:
+        given = [s for x in slab for s in (x[1:3] if isinstance(x, Span) else (x,))]
+        with lowering(self.producers[value]):
+            return self.writer.once((form, value, slab), given, make, self.floor)
+
+    def _computed(self, value: Value, slab: Slab) -> Operand | Mask:
+        """The value in whichever form its op yields: stored, widened, a mask or a number."""
+        return self._once("computed", value, slab, lambda: self._compute(value, slab))
+
+    def wide(self, value: Value, slab: Slab) -> Operand:
+        def make() -> Operand:
+            x = self._computed(value, slab)
+            if isinstance(x, Mask):
+                return x.choose(1, 0, INT32)
+            return self.core.widen(x) if isinstance(x, Tile) else x
+
+        return self._once("wide", value, slab, make)
+
+    def stored(self, value: Value, slab: Slab, rows: Span | None, columns: Span | None) -> Tile:
+        """The value in its own dtype, with exactly these spans."""
+        x = self._computed(value, slab)
+        if isinstance(x, Tile) and x.dtype is value.dtype and spans_of(x) == (rows, columns):
+            return x
+        wide = self.core.expand(self.wide(value, slab), wide_type(value.dtype), rows, columns)
+        return self.core.narrow(wide, value.dtype)
+
+    def operand_slab(self, operand: Value, result: Value, slab: Slab) -> Slab:
+        return tuple(
+            0 if size == 1 and (whole > 1 or not isinstance(x, Span)) else x
+            for x, size, whole in zip(slab, operand.shape, result.shape, strict=True)
+        )
+
+    def _compute(self, value: Value, slab: Slab) -> Operand | Mask:
+        op = self.producers[value]
+        element_type(value.dtype)
+        match op.primitive:
+            case prim.Load(region):
+                self.reads.append((op, slab, self.writer.depth))
+                return self._load(value, region, slab)
+            case prim.Gather() as gather:
+                self.reads.append((op, slab, self.writer.depth))
+                return self._gather(op, gather, slab)
+            case prim.Fill(number):
+                return self._fill(value, number)
+            case prim.Iota(axis, start):
+                return self._iota(value.dtype, slab[axis], start)
+            case prim.Elementwise(fn):
+                return self._elementwise(op, fn, slab)
+            case prim.Reduce(kind, axis):
+                return self._reduce(op, kind, axis, slab)
+            case prim.Layout(axes):
+                taken = dict(zip(axes, slab, strict=True))
+                source = op.operands[0]
+                return self._computed(
+                    source, tuple(taken.get(a, 0) for a in range(len(source.shape)))
+                )
+        raise Unsupported(type(op.primitive).__name__.lower())
+
+    def _rounded(self, x: Operand | Mask, value: Value) -> Operand | Mask:
+        if isinstance(x, Tile) and value.dtype.is_float:
+            return self.core.narrow(x, value.dtype)
+        return x
+
+    def _fill(self, value: Value, number: float | Scalar) -> Operand:
+        dtype = value.dtype
+        if not isinstance(number, Expr):
+            exact = torch.float64 if isinstance(number, float) else torch.int64
+            converted = reference.cast(torch.tensor(number, dtype=exact), dtype)
+            return reference.widen(
+                converted.view(torch.int8) if dtype.is_opaque else converted
+            ).item()
+        cell = self.core.new(INT64, None, None)
+        self.core.set(cell, 0, 0, self.writer.integer(number, "i64"))
+        result = self._rounded(elementwise.lower(self.core, "cast", (cell,), INT64, dtype), value)
+        assert isinstance(result, Tile)
+        return result
+
+    def _iota(self, dtype: DataType, at: Scalar | Span, start: Scalar) -> Tile:
+        tile = self.core.new(dtype, *spans((at,)))
+        if dtype is INT32:
+            first = self.writer.integer(start + corner((at,))[0], "i32")
+            return self.core.instruction("tci", tile, (first, "i32"), scratch=1024)
+        with self.core.elements(tile) as element:
+            position = start + corner((at,), *element)[0]
+            self.core.set(tile, *element, self.writer.integer(position, "i64"))
+        return tile
+
+    def _elementwise(self, op: Op, fn: str, slab: Slab) -> Operand | Mask:
+        value, given = op.value, op.operands[-1].dtype
+        slabs = [self.operand_slab(operand, value, slab) for operand in op.operands]
+        if fn == "bitcast":
+            return self.core.bitcast(
+                self.stored(op.operands[0], slabs[0], *spans(slabs[0])), value.dtype
+            )
+        if fn == "where" and not needs_scalar_unit(given):
+            mask = self._computed(op.operands[0], slabs[0])
+            if isinstance(mask, Mask) and spans_of(mask.bits) == spans(slab):
+                a, b = map(self.wide, op.operands[1:], slabs[1:])
+                return self._rounded(mask.choose(a, b, wide_type(given)), value)
+        operands = list(map(self.wide, op.operands, slabs))
+        return self._rounded(elementwise.lower(self.core, fn, operands, given, value.dtype), value)
+
+    def _load(self, value: Value, region: Region, slab: Slab) -> Tile:
+        core = self.core
+        rows, columns = spans(slab)
+        parts = within(slab, region.extent)
+        padded = not all(map(scalars.at_least, region.extent, value.valid))
+        across, down = strides_along(slab, region.view)
+        if across != 1 and rows and columns and down == 1 and value.dtype.bytes <= 4:
+            swapped = {"rows": "columns", "columns": "rows"}
+            other = tuple(
+                x._replace(role=swapped[x.role]) if isinstance(x, Span) else x for x in slab
+            )  # type: ignore[arg-type]
+            return core.transpose(core.widen(self._load(value, region, other)), rows, columns)
+
+        # A copy overwrites the rest of a row's last block, with zeros only in a padded tile.
+        copied = across == 1
+        tile = core.new(value.dtype, rows, columns, ", pad=1" if padded and copied else "")
+        if padded:
+            core.fill(tile, 0)
+        part = held_part(slab, parts)
+        with self.writer.when(*parts):
+            if copied:
+                pitch = down if rows and columns else part[1]
+                with core.narrowed(tile, part):
+                    core.load(tile, self.writer.matrix(self.address(region, slab), part, pitch))
+            else:
+                with self.inside(slab, parts) as element:
+                    core.set(tile, *element, self.writer.read(self.address(region, slab, *element)))
+        if padded and copied:
+            return core.instruction("tmov", core.like(tile), tile)
+        return tile
+
+    def address(self, region: Region, slab: Slab, row: Scalar = 0, column: Scalar = 0) -> Address:
+        pairs = zip(region.offsets, corner(slab, row, column), strict=True)
+        return self.writer.address(region.view, [offset + at for offset, at in pairs])
+
+    @contextlib.contextmanager
+    def inside(self, slab: Slab, parts: Scalars) -> Iterator[tuple[Scalar, Scalar]]:
+        """Loops the scalar unit over the rows and columns of that part of a slab."""
+        sizes = {x.role: size for x, size in zip(slab, parts, strict=True) if isinstance(x, Span)}
+        with (
+            self.writer.loop(sizes.get("rows", 1)) as row,
+            self.writer.loop(sizes.get("columns", 1)) as column,
+        ):
+            yield row, column
+
+    @contextlib.contextmanager
+    def addressed(
+        self, op: Op, indices: Sequence[Operand], slab: Slab, element: tuple[Scalar, Scalar]
+    ) -> Iterator[Scalars]:
+        """Runs the body with the position that a gather or scatter touches, if it is in the view."""
+        access = op.primitive
+        assert isinstance(access, prim.Gather | prim.Scatter)
+        here, given = corner(slab, *element), iter(indices)
+        position: list[Scalar] = []
+        margins: list[Scalar] = []
+        for along, size in zip(access.coordinates, access.view.shape, strict=True):
+            at = (
+                here[along.axis] + along.offset
+                if along
+                else self.core.get_integer(next(given), *element)
+            )
+            fits = scalars.minimum(scalars.less(-1, at), scalars.less(at, size))
+            if access.strict and not along:
+                if op not in self.checked:
+                    self.checked.append(op)
+                with self.writer.when(1 - fits):
+                    self.writer.report(self.checked.index(op) + 1, at, size)
+            position.append(at)
+            margins.append(fits)
+        with self.writer.unless_empty(*margins):
+            yield tuple(position)
+
+    def _gather(self, op: Op, gather: prim.Gather, slab: Slab) -> Tile:
+        value = op.value
+        indices = [self.wide(x, self.operand_slab(x, value, slab)) for x in op.operands]
+        tile = self.core.new(value.dtype, *spans(slab))
+        self.core.fill(tile, 0)
+        parts = within(slab, value.valid)
+        with (
+            self.writer.when(*parts),
+            self.inside(slab, parts) as element,
+            self.addressed(op, indices, slab, element) as position,
+        ):
+            self.core.set(
+                tile, *element, self.writer.read(self.writer.address(gather.view, position))
+            )
+        return tile
+
+    def _reduce(self, op: Op, kind: str, axis: int, slab: Slab) -> Operand | Mask:
+        source = op.operands[0]
+        found = self._fold(kind[-3:] if kind.startswith("arg") else kind, source, axis, slab)
+        if not kind.startswith("arg"):
+            return self._rounded(self.core.wrap(found, source.dtype), op.value)
+
+        def position_of_winners(inner: Slab) -> Tile:
+            x = self.core.expand(self.wide(source, inner), found.dtype, *spans(inner))
+            best = _with_spans(found, [at for a, at in enumerate(inner) if a != axis])
+            equal = elementwise.lower(self.core, "eq", (x, best), source.dtype, BOOL)
+            wins = equal if isinstance(equal, Mask) else equal.compare("ne", 0)
+            position = self._iota(INT32, inner[axis], 0)
+            first = wins.choose(position, INT32.limits[1], INT32)
+            return x.compare("ne", x).choose(position, first, INT32) if x.dtype is FP32 else first
+
+        first = self._fold("min", source, axis, slab, position_of_winners)
+        return first.compare("eq", INT32.limits[1]).choose(0, first, INT32)
+
+    def _fold(
+        self,
+        kind: str,
+        source: Value,
+        axis: int,
+        slab: Slab,
+        positions: Callable[[Slab], Tile] | None = None,
+    ) -> Tile:
+        """Combines the source's elements, or else INT32 `positions`, along an axis."""
+        core, size, valid = self.core, source.shape[axis], source.valid[axis]
+        given = INT32 if positions else source.dtype
+        dtype = wide_type(given)
+        low, high = (-math.inf, math.inf) if dtype is FP32 else given.limits
+        identity = {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
+
+        # With a role to spare the axis becomes a span, in the order of memory, and one instruction
+        # combines it. The instructions along rows take only floats.
+        others = {a: x for a, x in enumerate(slab) if isinstance(x, Span)}
+        role: Role | None = None
+        if size > 1 and len(others) < 2 and not needs_scalar_unit(dtype):
+            if all(a < axis for a in others):
+                role, others = "columns", {a: x._replace(role="rows") for a, x in others.items()}
+            elif dtype is FP32 and self.strip.rows > 1:
+                role, others = "rows", {a: x._replace(role="columns") for a, x in others.items()}
+
+        def part(at: Scalar | Span) -> Tile:
+            inner = tuple(at if a == axis else others.get(a, x) for a, x in enumerate(slab))
+            x = positions(inner) if positions else self.wide(source, inner)
+            tile = core.expand(x, dtype, *spans(inner))
+            return core.reduce(kind, tile, at) if isinstance(at, Span) else tile
+
+        if role and size <= getattr(self.strip, role):
+            with self.walk(role, size, valid) as at:
+                result = part(at)
+            if not scalars.at_least(valid, 1):
+                with self.writer.when(1 - valid):
+                    core.fill(result, identity)
+        else:
+            result = core.fill(core.new(dtype, *spans(tuple(others.values()))), identity)
+            with self.walk(role, size, valid) as at:
+                found = part(at)
+                with self.writer.when(valid if corner((at,)) == (0,) else 1):
+                    elementwise.accumulate(core, _COMBINES[kind], result, found)
+        return _with_spans(result, slab)
+
+
+def _with_spans(tile: Tile, slab: Sequence[Scalar | Span]) -> Tile:
+    """The same elements, as a slab's. A single span is held the same way in either role."""
+    rows, columns = spans(tuple(slab))
+    return replace(tile, rows=rows, columns=columns)
