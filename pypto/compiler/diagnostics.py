@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from pypto.ir.source import Source, TileSite
+from pypto.ir.source import Source, TileShape, TileSite
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Diagnostic:
     message: str
     source: Source
     site: TileSite | None = None
+    suggestion: TileShape | None = None
+    """A shape for the site that fits."""
 
     def __str__(self) -> str:
         return f"{self.level}, line {self.source.line}: {self.message}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,18 +18,32 @@ from pypto.ir.source import TileSite
 from pypto.ir.verifier import verify
 
 PASSES: dict[str, Callable[[Program, Target], Program]] = {
+    "prepare": lambda program, target: target.prepare(program),
     "fold accesses": lambda program, target: skip_needless_zeroing(fold_accesses(program, target)),
     "fuse": fuse,
     "tile": tile_blocks,
 }
 
 
+_seconds = 0.0
+
+
+def total_seconds() -> float:
+    """The time that this process has spent in the passes."""
+    return _seconds
+
+
 def compile_program(
     program: Program, target: Target, tiles: Mapping[TileSite, Sequence[Any]] | None = None
 ) -> Plan:
     """Plans `program` for `target`. `tiles` replaces the shapes of some of its tile sites."""
+    global _seconds
+    start = time.perf_counter()
     stages = [Stage("traced", retile(program, tiles) if tiles else program)]
     for name, run in PASSES.items():
-        stages.append(Stage(name, run(stages[-1].program, target)))
-        verify(stages[-1].program, name)
+        result = run(stages[-1].program, target)
+        if result is not stages[-1].program:
+            verify(result, name)
+            stages.append(Stage(name, result))
+    _seconds += time.perf_counter() - start
     return Plan(target, tuple(stages))

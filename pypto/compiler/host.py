@@ -11,7 +11,7 @@ import torch
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.compiler.space import Space
 from pypto.ir import primitives as prim
-from pypto.ir.program import Block, Op
+from pypto.ir.program import Block, Op, Program
 
 _TILE_ELEMENTS = 4096
 """An input, an output and a temporary of this size stay in the first-level cache."""
@@ -33,6 +33,9 @@ _STREAMING = prim.Load | prim.Store | prim.Fill | prim.Iota | prim.Elementwise |
 class HostTarget:
     name: str = "cpu"
     threads: int = field(default_factory=torch.get_num_threads)
+
+    def prepare(self, program: Program) -> Program:
+        return program
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
         return space.uncut <= 4 * _TILE_ELEMENTS

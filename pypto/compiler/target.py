@@ -7,7 +7,7 @@ from typing import Protocol
 
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.compiler.space import Space
-from pypto.ir.program import Block, Op
+from pypto.ir.program import Block, Op, Program
 
 
 class Target(Protocol):
@@ -15,6 +15,10 @@ class Target(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    def prepare(self, program: Program) -> Program:
+        """Rewrites that only this target wants, such as splitting K. May return `program`."""
+        ...
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
         """Whether a window, reshape or concat may stay in a block, or must go through memory.

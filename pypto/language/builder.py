@@ -21,6 +21,7 @@ from pypto.language.callers import user_source
 
 if TYPE_CHECKING:
     from pypto.language.loops import OpenLoop
+    from pypto.language.paths import Paths
     from pypto.language.places import Snapshot
 
 MAX_OPS = 200_000
@@ -39,7 +40,7 @@ class Scope:
     """A body under construction."""
 
     parent: Scope | None
-    statements: list[Statement | Draft] = field(default_factory=list)
+    statements: list[Statement | Draft | Scope] = field(default_factory=list)
     is_open: bool = False
     is_abandoned: bool = False
     is_spliced: bool = False
@@ -62,12 +63,13 @@ class Scope:
         self.is_spliced = True
 
     def finish(self) -> Body:
-        return tuple(
-            item.make(*(scope.finish() for scope in item.scopes))
-            if isinstance(item, Draft)
-            else item
-            for item in self.statements
-        )
+        body: list[Statement] = []
+        for item in self.statements:
+            if isinstance(item, Draft):
+                body.append(item.make(*(scope.finish() for scope in item.scopes)))
+            else:
+                body += item.finish() if isinstance(item, Scope) else [item]
+        return tuple(body)
 
 
 class Builder:
@@ -85,8 +87,16 @@ class Builder:
         """Buffers that more than one tensor sees, so that a move must write through."""
         self.copies: set[Buffer] = set()
         """Buffers that hold a copy of one of several shared ones: a write would be lost."""
+        self.assigned: dict[tuple[str, str], tuple[Value, Source]] = {}
+        """By function and variable name, the last tensor assigned."""
+        self.written: set[Buffer] = set()
+        self.prepare: Callable[[Any], Any] = lambda function: function
+        """Gives the version of a user's function that this trace should call."""
+        self.splits_on_bool = False
+        """Whether any `if` on a run-time scalar acts like `pypto.cond`, for want of source."""
         self.spills: dict[Value, View] = {}
         self.loops: list[OpenLoop] = []
+        self.paths: list[Paths] = []
         self.snapshots: list[Snapshot] = []
         self.operation: tuple[str, Source] | None = None
         self.pending: PyptoError | None = None
@@ -97,10 +107,17 @@ class Builder:
     def source(self) -> Source:
         return self.operation[1] if self.operation else user_source(self.outermost)
 
-    def append(self, statement: Statement | Draft) -> None:
+    def append(self, statement: Statement | Draft | Scope) -> None:
         if self.pending:
             raise self.pending
         self.scope.statements.append(statement)
+
+    def require_scope(self, scope: Scope) -> None:
+        """Refuses to go on if a loop or branch inside `scope` was never finished."""
+        if self.pending:
+            raise self.pending
+        if self.scope is not scope:
+            fail("A loop or branch was left unfinished, by an exception that was caught.")
 
     def define(self, thing: Any) -> Any:
         self.owners[thing] = self.scope
@@ -133,12 +150,18 @@ class Builder:
             if not isinstance(condition, Var | int):
                 self.define(condition)
 
+    def check_index(self, index: Scalar, size: Scalar, name: str) -> None:
+        inside = scalars.all_of([1 - scalars.less(index, 0), scalars.less(index, size)])
+        message = f"The index {{}} is out of range for an axis of size {{}} of {quoted(name)}."
+        self.check(inside, message, index, size)
+
     def read(self, view: View, indices: Scalars, name: str, limits: tuple[int, int]) -> Var:
         var = self.define(Var(name, *limits))
         self.append(ReadScalar(var, view, indices, self.source()))
         return var
 
     def write(self, view: View, indices: Scalars, value: Scalar) -> None:
+        self.written.add(view.buffer)
         self.append(WriteScalar(view, indices, value, self.source()))
 
     def cell(self, name: str) -> View:
@@ -232,6 +255,11 @@ def current() -> Builder:
     if builder is None:
         fail("This works only inside a @pypto.jit kernel or a `with pypto.function(...)` block.")
     return builder
+
+
+def quoted(name: str) -> str:
+    """A tensor's name for the message of a check, which is a format string."""
+    return "`" + name.replace("{", "{{").replace("}", "}}") + "`" if name else "the tensor"
 
 
 def here() -> Source:

@@ -244,6 +244,7 @@ def _writable(view: View) -> View:
             f"`{view.buffer.name}` stands for one of several tensors, chosen at run time, so it "
             "can only be read. Write to each tensor inside its own branch."
         )
+    current().written.add(view.buffer)
     return view
 
 

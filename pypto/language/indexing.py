@@ -67,11 +67,8 @@ def _check_element(tensor: Tensor, key: _Key, verb: str) -> None:
             f"Only an integer element can be {verb} as a scalar, and this tensor is "
             f"{tensor.dtype.name}. Use a slice of length 1, as in t[i:i + 1]."
         )
-    name = (tensor.name or "the tensor").replace("{", "{{").replace("}", "}}")
     for index, size in zip(key.starts, tensor.settled().shape, strict=True):
-        inside = scalars.all_of([1 - scalars.less(index, 0), scalars.less(index, size)])
-        message = f"The index {{}} is out of range for an axis of size {{}} of `{name}`."
-        current().check(inside, message, index, size)
+        current().check_index(index, size, tensor.name)
 
 
 def _gathers(key: Any) -> bool:

@@ -41,7 +41,9 @@ def view(
     """
     require_tensor(input, "input")
     if dtype is not None:
-        return Tensor.holding(bitcast(input.value, dtype))
+        from pypto.language.ops import casting, terms  # The operations are built on this module.
+
+        return casting.reinterpret(terms.Term(input.value), dtype).tensor()
     sizes = to_shape(shape, "view: shape", input.dim)
     starts = to_scalars(offsets, "view: offsets", input.dim)
     valid = None if valid_shape is None or not len(valid_shape) else to_valid(valid_shape, sizes)

@@ -121,6 +121,9 @@ class SymbolicScalar:
     __int__ = __index__ = concrete
 
     def __bool__(self) -> bool:
+        builder = active.get()
+        if builder and builder.splits_on_bool:
+            return bool(cond(self))
         return bool(self.concrete())
 
     def is_concrete(self) -> bool:
@@ -146,6 +149,25 @@ class SymbolicScalar:
 
 
 SymInt = SymbolicScalar | int
+# `pypto.symbolic_scalar` is both this class and a module with a `SymInt`.
+SymbolicScalar.SymInt = SymInt  # type: ignore[attr-defined]
+
+
+class Condition(SymbolicScalar):
+    """What `cond` returns: Python's own `if` can branch on it."""
+
+    def __bool__(self) -> bool:
+        if isinstance(self.scalar, int):
+            return bool(self.scalar)
+        builder = current()
+        if not builder.paths:
+            fail("pypto.cond on a run-time value must be inside a pypto.loop; loop(1) will do.")
+        return builder.paths[-1].decide(self.scalar)
+
+
+def cond(scalar: SymInt) -> Condition:
+    """Marks a run-time condition: `if pypto.cond(i == 0):`. In a jit kernel it is optional."""
+    return Condition(SymbolicScalar.of(to_scalar(scalar, "A condition")))
 
 
 class Constant(int):

@@ -1,0 +1,195 @@
+"""Turns the caller's tensors into buffers: which share memory, and which need a contiguous copy."""
+
+from __future__ import annotations
+
+import ctypes
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pypto import virtual_npu
+from pypto.frontend.call import Device
+from pypto.language.builder import fail
+from pypto.language.tensor import Tensor
+
+_NZ = 29
+
+
+class Layout(NamedTuple):
+    """How one argument lies in memory; a trace depends on all of it but the dynamic sizes."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    buffer: int
+    start: int = 0
+    strides: tuple[int, ...] | None = None
+    """None if contiguous."""
+    is_nz: bool = False
+
+
+class Binding(NamedTuple):
+    layouts: tuple[Any, ...]
+    """A `Layout` for each argument, or a plain tuple of its first fields."""
+    memory: tuple[torch.Tensor, ...]
+    device: Device = "cpu"
+    copied: tuple[tuple[int, Any], ...] = ()
+    """By position, the arguments that `memory` holds a copy of."""
+    unwritable: tuple[tuple[int, str], ...] = ()
+    """By position, why an argument may only be read."""
+
+
+def bind(tensors: tuple[Any, ...], names: Sequence[str]) -> Binding:
+    """Separate contiguous CPU tensors, the usual case, take a microsecond or two."""
+    layouts, spans = [], []
+    for position, tensor in enumerate(tensors):
+        if type(tensor) is not torch.Tensor or not (
+            tensor.is_cpu and tensor.layout is torch.strided and tensor.is_contiguous()
+        ):
+            return _bind_any(tensors, names)
+        layouts.append((tensor.shape, tensor.dtype, position))
+        spans.append((tensor.data_ptr(), tensor.nbytes))
+    spans.sort()
+    end = 0
+    for start, size in spans:
+        if start < end or not start:
+            return _bind_any(tensors, names)
+        end = start + size
+    return Binding(tuple(layouts), tensors)
+
+
+def _as_torch(item: Any, name: str) -> torch.Tensor:
+    if isinstance(item, Tensor) and item.data is not None:
+        item = item.data
+    if isinstance(item, virtual_npu.NpuTensor):
+        return item.host
+    if isinstance(item, np.ndarray):
+        # torch has no negative strides and one byte order.
+        usable = item.dtype.isnative and all(
+            s >= 0 and s % item.itemsize == 0 for s in item.strides
+        )
+        with warnings.catch_warnings(action="ignore"):  # We refuse to write a read-only array.
+            return torch.from_numpy(
+                item if usable else item.astype(item.dtype.newbyteorder("="), "C")
+            )
+    if not isinstance(item, torch.Tensor) or item.layout is not torch.strided:
+        fail(
+            f"The argument `{name}` must be a dense torch tensor or a NumPy array, not {item!r:.80}."
+        )
+    return item.detach()
+
+
+def _device(given: Sequence[Any], tensors: Sequence[torch.Tensor], names: Sequence[str]) -> Device:
+    places: dict[str, str] = {}
+    kind: Any = "cpu"
+    for item, tensor, name in zip(given, tensors, names, strict=True):
+        item = item.data if isinstance(item, Tensor) else item
+        if tensor.numel() or tensor.is_meta:
+            is_virtual = isinstance(item, virtual_npu.NpuTensor)
+            places.setdefault(str(item.device if is_virtual else tensor.device), name)
+            kind = "virtual" if is_virtual else tensor.device.type
+    if "meta" in places:
+        return "meta"
+    if len(places) > 1 or kind not in ("cpu", "virtual", "npu"):
+        listed = ", ".join(f"`{name}` is on {place}" for place, name in places.items())
+        fail(f"A kernel's tensors must all be on the CPU, or all on one NPU: {listed}.")
+    return kind
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    last = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize
+
+
+def _overlaps_itself(tensor: torch.Tensor) -> bool:
+    reach = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return tensor.numel() > 0
+        reach += (size - 1) * stride
+    return False
+
+
+def _groups(tensors: Sequence[torch.Tensor]) -> list[list[int]]:
+    """Positions of the tensors, grouped by overlapping address ranges."""
+    placed = [at for at, tensor in enumerate(tensors) if tensor.numel() and not tensor.is_meta]
+    groups: list[list[int]] = []
+    end = 0
+    for at in sorted(placed, key=lambda at: tensors[at].data_ptr()):
+        first, last = _span(tensors[at])
+        if first >= end:
+            groups.append([])
+        groups[-1].append(at)
+        end = max(end, last)
+    groups += [[at] for at in range(len(tensors)) if at not in placed]
+    return sorted(map(sorted, groups))
+
+
+def _bind_any(given: Sequence[Any], names: Sequence[str]) -> Binding:
+    tensors = [_as_torch(item, name) for item, name in zip(given, names, strict=True)]
+    device = _device(given, tensors, names)
+    layouts: dict[int, Layout] = {}
+    memory: list[torch.Tensor] = []
+    copied: dict[int, Any] = {}
+    unwritable: dict[int, str] = {}
+    for group in _groups(tensors):
+        first = tensors[group[0]]
+        base = first.data_ptr()
+        if len(group) == 1:
+            memory.append(first.resolve_neg().contiguous())
+            if memory[-1] is not first:
+                copied[group[0]] = first
+        elif (
+            all(tensors[at].is_set_to(first) and tensors[at].dtype is first.dtype for at in group)
+            and first.is_contiguous()
+        ):
+            memory.append(first)
+        else:
+            memory.append(_bytes_under([tensors[at] for at in group]))
+            base = memory[-1].data_ptr()
+        for at in group:
+            item, tensor = given[at], tensors[at]
+            shares = len(group) > 1
+            layouts[at] = Layout(
+                tuple(tensor.shape),
+                tensor.dtype,
+                len(memory) - 1,
+                tensor.data_ptr() - base if shares else 0,
+                tensor.stride() if shares and not tensor.is_contiguous() else None,
+                isinstance(item, torch.Tensor) and virtual_npu.format_of(item) == _NZ,
+            )
+            if _overlaps_itself(tensor):
+                unwritable[at] = "its elements share memory, as after `expand`"
+            if isinstance(item, np.ndarray):
+                if not item.flags.writeable:
+                    unwritable[at] = "it is a read-only array"
+                if item.size and item.ctypes.data != tensor.data_ptr():
+                    copied[at] = item
+    ordered = tuple(layouts[at] for at in range(len(tensors)))
+    return Binding(ordered, tuple(memory), device, tuple(copied.items()), tuple(unwritable.items()))
+
+
+def _bytes_under(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The memory that overlapping tensors span, as one array of bytes."""
+    starts, ends = zip(*map(_span, tensors), strict=True)
+    start = min(starts) - min(starts) % max(tensor.itemsize for tensor in tensors)
+    size = max(ends) - start
+    if tensors[0].is_cpu:
+        # They may belong to different storages, if they came from NumPy.
+        span = (ctypes.c_ubyte * size).from_address(start)
+        span.owners = tensors  # type: ignore[attr-defined]
+        return torch.frombuffer(span, dtype=torch.uint8)
+    storage = tensors[0].untyped_storage()
+    empty = torch.empty(0, dtype=torch.uint8, device=tensors[0].device)
+    return empty.set_(storage, start - storage.data_ptr(), (size,))
+
+
+def copy_back(binding: Binding, written: Sequence[int]) -> None:
+    for position, original in binding.copied:
+        if position in written:
+            copy = binding.memory[binding.layouts[position].buffer]
+            original[...] = copy.numpy() if isinstance(original, np.ndarray) else copy

@@ -1,0 +1,224 @@
+"""Decides whether an earlier trace still holds: constants by value, and all else it could read."""
+
+from __future__ import annotations
+
+import dis
+import enum
+import functools
+import operator
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pypto.frontend.sources import nested_code
+from pypto.language.callers import is_users, is_users_class
+from pypto.language.symbolic import SymbolicScalar
+
+_MISSING = object()
+_PLAIN = frozenset((int, bool, str, bytes, type(None)))
+
+
+class _Identity:
+    """Compares by identity, and keeps the object alive so that its id is not reused."""
+
+    def __init__(self, item: object) -> None:
+        self.item = item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.item is self.item
+
+
+def _contents(array: np.ndarray | torch.Tensor) -> Hashable:
+    if isinstance(array, np.ndarray):
+        return array.dtype, array.shape, array.tobytes()
+    if array.is_meta:
+        return array.dtype, array.shape
+    flat = array.detach().cpu().contiguous().view(-1)
+    return array.dtype, array.shape, flat.view(torch.uint8).numpy().tobytes()
+
+
+def _attributes(item: object) -> Mapping[str, Any] | None:
+    """The fields of a user's object, if that is what `item` is."""
+    if isinstance(item, type) or not (
+        isinstance(item, SimpleNamespace) or is_users_class(type(item))
+    ):
+        return None
+    slots = (name for kind in type(item).__mro__ for name in getattr(kind, "__slots__", ()))
+    return {name: getattr(item, name, None) for name in slots} | getattr(item, "__dict__", {})
+
+
+def freeze(item: Any, depth: int = 0) -> Hashable:
+    """A key that is equal for constants that trace alike. `1`, `1.0` and `True` differ."""
+    kind = type(item)
+    if kind in _PLAIN or isinstance(item, enum.Enum):
+        return kind, item
+    if isinstance(item, float | complex | np.generic | range | torch.dtype):
+        return kind, repr(item)
+    if isinstance(item, SymbolicScalar):
+        return kind, item.scalar
+    if isinstance(item, np.ndarray | torch.Tensor):
+        return _contents(item)
+    if depth < 16:  # Past that, an object probably contains itself.
+        if isinstance(item, list | tuple | set | frozenset):
+            return kind, *[freeze(part, depth + 1) for part in item]
+        fields = item if isinstance(item, dict) else _attributes(item)
+        if fields is not None:
+            return kind, *[(key, freeze(part, depth + 1)) for key, part in fields.items()]
+    return _Identity(item)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that `code` reads, and every name that it could look up as an attribute."""
+    every = list(nested_code(code))
+    steps = (step for inner in every for step in dis.get_instructions(inner))
+    read = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    strings = (
+        c for inner in every for c in (*inner.co_names, *inner.co_consts) if isinstance(c, str)
+    )
+    return read, frozenset(strings)
+
+
+class Guards:
+    """Watches everything that the user's functions among `roots` can reach by name.
+
+    It is made after tracing, so that what the trace itself changed does not count.
+    """
+
+    def __init__(self, roots: Iterable[object], constants: Iterable[object]) -> None:
+        self.bindings: list[tuple[Mapping[str, Any], str, object]] = []
+        self.attributes: list[tuple[object, str, object]] = []
+        self.others: list[Callable[[], bool]] = []
+        self._seen: set[int] = set()
+        self._modules: list[tuple[Mapping[str, Any], set[str]]] = []
+        self._used: set[str] = set()
+        for item in roots:
+            self._watch(item)
+        for item in constants:
+            self._watch_code_in(item)
+        self._watch_used_attributes()
+        if self._used & {"environ", "getenv"}:
+            environment = dict(os.environ)
+            self.others.append(lambda: environment == dict(os.environ))
+
+    def hold(self) -> bool:
+        for namespace, name, item in self.bindings:
+            if namespace.get(name, _MISSING) is not item:
+                return False
+        for owner, name, item in self.attributes:
+            if getattr(owner, name, _MISSING) is not item:
+                return False
+        return not self.others or all(check() for check in self.others)
+
+    def _bind(self, namespace: Mapping[str, Any], name: str) -> None:
+        item = namespace.get(name, _MISSING)
+        self.bindings.append((namespace, name, item))
+        self._watch(item)
+
+    def _watch_attribute(self, owner: object, name: str) -> None:
+        try:
+            item = getattr(owner, name, _MISSING)
+        except ValueError:  # A closure's variable that is not bound yet.
+            return
+        self.attributes.append((owner, name, item))
+        self._watch(item)
+
+    def _watch_code_in(self, constant: object, depth: int = 0) -> None:
+        """A constant's data is in the cache key already; only the code that it brings is not."""
+        fields = constant if isinstance(constant, dict) else _attributes(constant)
+        parts = fields.values() if fields is not None else constant
+        self._watch(type(constant))
+        if fields is None and not isinstance(constant, list | tuple):
+            if not isinstance(constant, np.ndarray | torch.Tensor):
+                self._watch(constant)
+        elif depth < 16:
+            for part in parts:  # type: ignore[attr-defined]
+                self._watch_code_in(part, depth + 1)
+
+    def _watch_used_attributes(self) -> None:
+        """Of a module, class or object, only the attributes that some watched code names."""
+        progress = True
+        while progress:
+            progress = False
+            for namespace, done in list(self._modules):
+                for name in (self._used & namespace.keys()) - done:
+                    done.add(name)
+                    self._bind(namespace, name)
+                    progress = True
+
+    def _watch(self, item: Any) -> None:
+        if type(item) in _PLAIN or id(item) in self._seen:
+            return
+        self._seen.add(id(item))
+        if isinstance(item, FunctionType):
+            self._watch_function(item)
+        elif isinstance(item, MethodType):
+            self._watch(item.__func__)
+            self._watch(item.__self__)
+        elif isinstance(item, functools.partial):
+            for name in ("func", "args", "keywords"):
+                self._watch(getattr(item, name))
+        elif isinstance(item, property | functools.cached_property):
+            self._watch(item.fget if isinstance(item, property) else item.func)
+        elif isinstance(item, ModuleType):
+            if is_users(vars(item)):
+                self._modules.append((vars(item), set()))
+        elif isinstance(item, type):
+            self._watch_class(item)
+        elif isinstance(item, np.ndarray | torch.Tensor):
+            contents = _contents(item)
+            self.others.append(lambda: _contents(item) == contents)
+        elif isinstance(item, list | tuple | dict | set):
+            self._watch_container(item)
+        elif (fields := _attributes(item)) is not None:
+            self._watch(type(item))
+            if hasattr(item, "__dict__"):
+                self._watch(vars(item))
+            for name in fields.keys() - getattr(item, "__dict__", {}).keys():
+                self._watch_attribute(item, name)
+        else:
+            self._watch(getattr(item, "__wrapped__", None))
+
+    def _watch_function(self, function: FunctionType) -> None:
+        self._watch(getattr(function, "__wrapped__", None))
+        if not is_users(function.__globals__):
+            return
+        read, used = _names(function.__code__)
+        self._used |= used
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._watch_attribute(function, name)
+        for name in read:
+            self._bind(function.__globals__, name)
+        cell: CellType
+        for cell in function.__closure__ or ():
+            self._watch_attribute(cell, "cell_contents")
+
+    def _watch_class(self, kind: type) -> None:
+        for base in kind.__mro__:
+            if is_users_class(base) and not issubclass(base, enum.Enum):
+                self._used |= {"__call__", "__getitem__", "__init__", "__post_init__"}
+                self._modules.append((vars(base), set()))
+
+    def _watch_container(self, container: Any) -> None:
+        def parts() -> list[Any]:
+            return (
+                [*container, *container.values()]
+                if isinstance(container, dict)
+                else list(container)
+            )
+
+        before = parts()
+        if not isinstance(container, tuple):
+            self.others.append(
+                lambda: len(now := parts()) == len(before) and all(map(operator.is_, now, before))
+            )
+        for part in before:
+            self._watch(part)

@@ -1,0 +1,310 @@
+"""`jit`: traces a kernel on its first call, and reuses the trace while all that it read holds."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import os
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+
+from pypto import virtual_npu
+from pypto.frontend import rewritten
+from pypto.frontend.arguments import Binding, Layout, bind, copy_back
+from pypto.frontend.call import Call, Specialization
+from pypto.frontend.guards import Guards, freeze
+from pypto.frontend.launch import launch
+from pypto.frontend.parameters import Matched, Signature, match
+from pypto.frontend.rewriting import return_line
+from pypto.frontend.tracing import Trace, check_initialised, located
+from pypto.ir.errors import ParserError, PyptoError
+from pypto.ir.program import Arguments, Program, walk, writes
+from pypto.ir.source import Source
+from pypto.language import options
+from pypto.language.builder import active, fail
+from pypto.language.callers import user_frame
+from pypto.language.enums import RunMode
+from pypto.language.option_keys import checked
+from pypto.language.options import Options, OptionScope, innermost
+from pypto.language.paths import Paths
+from pypto.language.platform import arch_override, platform
+from pypto.language.tensor import Tensor
+
+# Each bounds a cache, so that memory stays flat however a kernel is called.
+_MAX_CALL_SHAPES = 1024
+_MAX_SIGNATURES = 128
+_MAX_VARIANTS = 4
+
+_NO_RETURN = (
+    "Return statements are not allowed in a kernel. It writes its results into its arguments, "
+    "as in `out[:] = result`."
+)
+
+
+@dataclass(eq=False)
+class _Variant:
+    """A trace, and what it was made under."""
+
+    specialization: Specialization
+    size_origins: list[tuple[int, int | None]]
+    guards: Guards
+    outer_options: Options
+    own_options: dict[str, Any]
+    arch: str
+    run_mode: int | None
+    constants: dict[str, Any]
+    retrace: Callable[[Mapping[str, Any], str], Program]
+    written: list[int]
+
+
+class _CallShape(NamedTuple):
+    """What is the same for all calls with these exact shapes and constants."""
+
+    parameters: tuple[Matched, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    variants: list[_Variant]
+    sizes: dict[_Variant, tuple[int, ...]]
+
+
+class _AllCaches:
+    """Lets programs clear every kernel's traces, as they do with Huawei's cache."""
+
+    kernels: ClassVar[weakref.WeakSet[JitCallableWrapper]] = weakref.WeakSet()
+
+    def clear(self) -> None:
+        for kernel in self.kernels:
+            kernel._call_shapes.clear()
+            kernel._signatures.clear()
+
+
+class JitCallableWrapper:
+    """A kernel. Call it with its tensors and constants; it writes into its arguments."""
+
+    _kernel_module_cache = _AllCaches()
+
+    def __init__(
+        self, function: Callable[..., Any], own_options: dict[str, Any], names: Mapping[str, Any]
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._options = function, own_options
+        self._signature = Signature(function, names)
+        self._tensor_count = len(self._signature.names)
+        self._call_shapes: dict[Hashable, _CallShape] = {}
+        self._signatures: dict[Hashable, list[_Variant]] = {}
+        self._kernel_module_cache.kernels.add(self)
+        # Read the source now, in case the file is edited before the first call.
+        body = inspect.unwrap(function)
+        self._source = Source(
+            body.__code__.co_filename, body.__code__.co_firstlineno, body.__name__
+        )
+        self._has_source = rewritten.rewritten(body) is not None
+        self._return_line = return_line(body.__code__) if self._has_source else None
+
+    def __repr__(self) -> str:
+        return f"<pypto kernel {self._source.function}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JitCallableWrapper, (self._function, self._options, {})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        if active.get() is not None and args and isinstance(args[0], Tensor):
+            with options.options(**self._options):
+                rewritten.prepare(self._function)(*args, **kwargs)
+            return
+        try:
+            call, binding, written, tensors = self._resolve(args, kwargs)
+            if binding.device == "cpu" and not binding.copied:
+                torch._C._increment_version(
+                    [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
+                )
+                launch(call)
+            else:
+                self._launch_indirectly(call, binding, written, tensors)
+        except PyptoError as error:
+            # The error names the user's line; our frames would only bury it.
+            raise error.with_traceback(None) from error.__cause__
+
+    def trace(self, *args: Any, **kwargs: Any) -> Call:
+        """Checks the arguments and traces if needed, without launching."""
+        return self._resolve(args, kwargs)[0]
+
+    def _launch_indirectly(
+        self, call: Call, binding: Binding, written: list[int], tensors: Sequence[Any]
+    ) -> None:
+        def run() -> None:
+            for position, original in binding.copied:
+                if isinstance(original, torch.Tensor):  # It may have changed since a capture.
+                    binding.memory[binding.layouts[position].buffer].copy_(original)
+            launch(call)
+            copy_back(binding, written)
+
+        torch._C._increment_version(
+            [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
+        )
+        if not (binding.device == "virtual" and virtual_npu.capture(run)):
+            run()
+
+    def _resolve(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Call, Binding, list[int], tuple[Any, ...]]:
+        count = self._tensor_count
+        if len(args) < count:
+            args, kwargs = self._signature.split(args, kwargs)
+        tensors, rest = args[:count], args[count:]
+        binding = bind(tensors, self._signature.names)
+        key = (binding.layouts, freeze((rest, kwargs)) if rest or kwargs else None)
+        shape = self._call_shapes.get(key) or self._new_call_shape(key, binding, rest, kwargs)
+        outer, arch = innermost.get().options, platform.npuarch
+        for variant in shape.variants:
+            if (
+                variant.arch == arch
+                and (variant.outer_options is outer or variant.outer_options == outer)
+                and variant.own_options == self._options
+                and variant.guards.hold()
+            ):
+                break
+        else:
+            variant = self._new_variant(shape.parameters, rest, kwargs)
+            shape.variants[:] = [variant, *shape.variants[: _MAX_VARIANTS - 1]]
+        sizes = shape.sizes.get(variant)
+        if sizes is None:
+            shape.sizes.clear()
+            sizes = shape.sizes[variant] = tuple(
+                binding.memory[at].nbytes if axis is None else shape.shapes[at][axis]
+                for at, axis in variant.size_origins
+            )
+        for position, reason in binding.unwritable:
+            if position in variant.written:
+                name = self._signature.names[position]
+                fail(f"The kernel writes `{name}`, but {reason}. Pass a copy.")
+        call = Call(
+            variant.specialization,
+            Arguments(binding.memory, sizes),
+            binding.device,
+            arch,
+            variant.run_mode,
+            variant.constants,
+            variant.retrace,
+        )
+        return call, binding, variant.written, tensors
+
+    def _new_call_shape(
+        self, key: Hashable, binding: Binding, rest: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> _CallShape:
+        constants = self._signature.bind_constants(rest, kwargs)
+        pairs = zip(self._signature.tensors.items(), binding.layouts, strict=True)
+        matches = [match(name, declared, Layout(*layout)) for (name, declared), layout in pairs]
+        parameters = tuple(matched for matched, _ in matches)
+        if len(self._signatures) >= _MAX_SIGNATURES or len(self._call_shapes) >= _MAX_CALL_SHAPES:
+            self._call_shapes.clear()
+            for old in list(self._signatures)[: -_MAX_SIGNATURES // 2]:
+                self._signatures.pop(old, None)
+        # Views of one buffer count as one only while their dynamic sizes agree too.
+        twins = tuple(binding.layouts.index(layout) for layout in binding.layouts)
+        variants = self._signatures.setdefault((parameters, twins, freeze(constants)), [])
+        shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {})
+        self._call_shapes[key] = shape
+        return shape
+
+    def _new_variant(
+        self, parameters: tuple[Matched, ...], rest: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> _Variant:
+        constants = self._signature.bind_constants(rest, kwargs)
+        outer, own = options.in_force(), copy.deepcopy(self._options)
+        program, trace = self._trace(parameters, outer, own, constants, platform.npuarch)
+        targets = {view for statement in walk(program.body) for view in writes(statement)}
+        run_mode = program.options["runtime"]["run_mode"]
+
+        def retrace(constants: Mapping[str, Any], arch: str) -> Program:
+            return self._trace(parameters, outer, own, constants, arch)[0]
+
+        return _Variant(
+            Specialization(program),
+            trace.size_origins,
+            Guards([self._function], constants.values()),
+            outer,
+            own,
+            platform.npuarch,
+            RunMode.SIM if "CAMODEL_LOG_PATH" in os.environ else run_mode,
+            constants,
+            retrace,
+            [
+                position
+                for position, (_, view) in enumerate(program.parameters)
+                if any(t.buffer is view.buffer and t.start == view.start for t in targets)
+            ],
+        )
+
+    def _trace(
+        self,
+        parameters: tuple[Matched, ...],
+        outer: Options,
+        own: dict[str, Any],
+        constants: Mapping[str, Any],
+        arch: str,
+    ) -> tuple[Program, Trace]:
+        if self._return_line:
+            raise ParserError(_NO_RETURN, self._source._replace(line=self._return_line))
+        bound = self._signature.constants.bind_partial()
+        bound.arguments.update(constants)
+        trace = Trace(self._source.function, self._source, sys._getframe(), own)
+        trace.builder.prepare = rewritten.prepare
+        trace.builder.splits_on_bool = not self._has_source
+        scope, chip = innermost.set(OptionScope(outer)), arch_override.set(arch)
+        try:
+            with trace:
+                tensors = list(map(Tensor.holding, trace.declare(parameters)))
+                for tensor, matched in zip(tensors, parameters, strict=True):
+                    tensor.name, tensor.format = matched.name, matched.format
+                paths = Paths({})
+                for _ in paths:
+                    body = rewritten.prepare(self._function)
+                    if body(*tensors, *bound.args, **bound.kwargs) is not None:
+                        raise ParserError(_NO_RETURN, self._source)
+                    at_end = options.in_force()
+                paths.finish()
+                innermost.get().options = at_end
+                program = trace.finish()
+        except Exception as error:
+            problem = located(error)
+            raise problem from problem.__cause__
+        finally:
+            innermost.reset(scope)
+            arch_override.reset(chip)
+        trace.check_outputs(program, self._source.function)
+        check_initialised(program)
+        return program, trace
+
+
+def jit(
+    func: Callable[..., Any] | None = None,
+    *,
+    host_options: Mapping[str, Any] | None = None,
+    codegen_options: Mapping[str, Any] | None = None,
+    pass_options: Mapping[str, Any] | None = None,
+    runtime_options: Mapping[str, Any] | None = None,
+    verify_options: Mapping[str, Any] | None = None,
+    debug_options: Mapping[str, Any] | None = None,
+    new_ir: bool = True,
+    create_new_logical_tensor: bool = False,
+) -> Any:
+    """Makes a kernel of a function, bare or with options that hold for that kernel alone.
+
+    Parameters annotated `pypto.Tensor(...)` come first and share the caller's memory. The others
+    are constants of the trace. The kernel returns nothing.
+    """
+    given = {name: item for name, item in locals().items() if name.endswith("_options")}
+    own = {name: item for name, item in given.items() if item is not None}
+    for name, family in own.items():
+        checked(name.removesuffix("_options"), family)
+
+    def decorate(function: Callable[..., Any]) -> JitCallableWrapper:
+        return JitCallableWrapper(function, own, user_frame().f_locals)
+
+    return decorate if func is None else decorate(func)

@@ -1,0 +1,1 @@
+"""The module path under which Huawei's programs import the kernel class."""

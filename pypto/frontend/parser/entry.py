@@ -1,0 +1,5 @@
+"""The class of jit kernels."""
+
+from pypto.frontend.kernel import JitCallableWrapper
+
+__all__ = ["JitCallableWrapper"]

@@ -1,0 +1,185 @@
+"""The graph-building style: `with pypto.function(...)` records a program to be run later."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from pypto import virtual_npu
+from pypto.frontend.call import Call, Specialization
+from pypto.frontend.launch import launch
+from pypto.frontend.parameters import Matched
+from pypto.frontend.tracing import Trace, check_initialised, located
+from pypto.ir import scalars
+from pypto.ir.dtypes import FROM_TORCH, DataType
+from pypto.ir.errors import FeError, PyptoError, PyptoRtError
+from pypto.ir.program import Arguments
+from pypto.ir.scalars import Var
+from pypto.language.builder import active, fail
+from pypto.language.callers import user_frame, user_source
+from pypto.language.enums import TileOpFormat
+from pypto.language.ops.formats import NIBBLES
+from pypto.language.platform import platform
+from pypto.language.tensor import Tensor
+
+_unnamed = itertools.count()
+
+
+class Function:
+    """A program recorded by `pypto.function`. Iterating over it gives one pass."""
+
+    specialization: Specialization
+
+    def __init__(self, trace: Trace, slots: Sequence[int]) -> None:
+        self.raw_name = self.name = trace.name
+        self.arch = platform.npuarch
+        self.size_origins, self.slots = trace.size_origins, slots
+
+    def __iter__(self) -> Iterator[Function]:
+        yield self
+
+    def dump(self) -> str:
+        """The traced IR."""
+        return str(self.specialization.program)
+
+
+_current: contextvars.ContextVar[Function | None] = contextvars.ContextVar("function", default=None)
+_finished: list[Function] = []
+
+
+def get_current_function() -> Function | None:
+    """The function that is being recorded."""
+    return _current.get()
+
+
+def get_last_function() -> Function | None:
+    """The function that was recorded last."""
+    return _finished[0] if _finished else None
+
+
+def _matched(tensor: Tensor, position: int, buffer: int) -> Matched:
+    sizes: list[Any] = [s if isinstance(s, int | Var) else None for s in tensor.contents.shape] or [
+        0
+    ]
+    if tensor.dtype in NIBBLES and isinstance(sizes[-1], int):
+        sizes[-1] //= 2
+    name = tensor.name or f"arg{position}"
+    return Matched(name, tuple(sizes), tensor.dtype, tensor.format, buffer, 0, None)
+
+
+@contextlib.contextmanager
+def function(name: str, *args: Any) -> Iterator[Function]:
+    """Records the block as a program whose parameters are the Tensors among `args`.
+
+    No data is there while it runs. Write run-time branches as `if pypto.cond(...)`, inside a loop.
+    `pypto.runtime._device_run_once_data_from_host` runs the last one recorded.
+    """
+    if active.get() is not None:
+        fail("A pypto.function cannot be inside another, or inside a kernel.")
+    flat = [part for arg in args for part in (arg if isinstance(arg, list | tuple) else [arg])]
+    tensors = [item for item in flat if isinstance(item, Tensor)]
+    distinct = {id(tensor): tensor for tensor in tensors}
+    slots = [list(distinct).index(id(tensor)) for tensor in tensors]
+    declared = [tensor.contents for tensor in tensors]
+    trace = Trace(name, user_source(), user_frame(), {})
+    recording = Function(trace, slots)
+    token = _current.set(recording)
+    # Running an older program by mistake would be worse than running none.
+    _finished.clear()
+    try:
+        with trace:
+            parameters = [_matched(tensor, at, slots[at]) for at, tensor in enumerate(tensors)]
+            for tensor, contents in zip(tensors, trace.declare(parameters), strict=True):
+                tensor.contents = contents
+            yield recording
+            recording.specialization = Specialization(trace.finish())
+    except Exception as error:
+        problem = located(error, FeError)
+        if not isinstance(problem, FeError):
+            problem = FeError(problem.message, problem.source)
+        raise problem.with_traceback(None) from problem.__cause__
+    finally:
+        _current.reset(token)
+        for tensor, before in zip(tensors, declared, strict=True):
+            tensor.contents = before
+    _finished.append(recording)
+
+
+def from_torch(
+    tensor: torch.Tensor,
+    name: str = "",
+    *,
+    dynamic_axis: Sequence[int] | None = None,
+    tensor_format: TileOpFormat | None = None,
+    dtype: DataType | None = None,
+) -> Tensor:
+    """Wraps a torch tensor, sharing its memory. `dtype` reinterprets the bytes."""
+    if not isinstance(tensor, torch.Tensor) or (dtype is None and tensor.dtype not in FROM_TORCH):
+        fail(f"from_torch takes a torch tensor of a dtype that pypto has, not {tensor!r:.80}.")
+    dtype = dtype or FROM_TORCH[tensor.dtype]
+    shape = list(tensor.shape) or [1]
+    shape[-1] = shape[-1] * tensor.itemsize // dtype.bytes * (2 if dtype in NIBBLES else 1)
+    for axis in dynamic_axis or ():
+        shape[axis] = -1
+    if tensor_format is None and virtual_npu.format_of(tensor) == virtual_npu.Format.FRACTAL_NZ:
+        tensor_format = TileOpFormat.TILEOP_NZ
+    wrapped = Tensor(shape, dtype, name or f"TENSOR_{next(_unnamed)}", tensor_format)
+    wrapped.data = tensor
+    return wrapped
+
+
+def run_last_function(*tensors: Tensor) -> None:
+    """Runs the function that was recorded last, on tensors from `from_torch`, by position."""
+    try:
+        _run(get_last_function(), tensors)
+    except PyptoError as error:
+        raise error.with_traceback(None) from error.__cause__
+
+
+def _run(recording: Function | None, tensors: Sequence[Tensor]) -> None:
+    if recording is None:
+        fail("No function has been recorded. Use `with pypto.function(...)` first.", PyptoRtError)
+    program = recording.specialization.program
+    given = [t.data for t in tensors if isinstance(t, Tensor) and t.data is not None]
+    if not len(given) == len(tensors) == len(program.parameters):
+        fail(
+            f"`{program.name}` takes {len(program.parameters)} tensors made by pypto.from_torch, "
+            f"but got {len(given)} of those among {len(tensors)} arguments.",
+            PyptoRtError,
+        )
+    check_initialised(program)
+    hosts = [getattr(tensor, "host", tensor).detach() for tensor in given]
+    sizes = tuple(_size(hosts[at], axis or 0) for at, axis in recording.size_origins)
+    known = dict(zip(program.sizes, sizes, strict=True))
+    for (name, view), tensor, host in zip(program.parameters, tensors, hosts, strict=True):
+        shape = [scalars.substitute(size, known) for size in view.shape]
+        if (
+            tensor.dtype is not view.dtype
+            or host.numel() * host.itemsize < math.prod(shape) * view.dtype.bytes
+        ):
+            fail(
+                f"`{name}` was declared {view.dtype.name} {shape}, but the tensor for it is "
+                f"{tensor.dtype.name} {list(host.shape)}.",
+                PyptoRtError,
+            )
+    # The program was recorded for separate buffers, so each argument runs on its own copy.
+    owners = [recording.slots.index(slot) for slot in range(len(program.buffers))]
+    memory = tuple(hosts[at].to("cpu", copy=True).contiguous() for at in owners)
+    run_mode = program.options["runtime"]["run_mode"]
+    arguments = Arguments(memory, sizes)
+    launch(Call(recording.specialization, arguments, "cpu", recording.arch, run_mode, {}, None))
+    for host, slot in zip(hosts, recording.slots, strict=True):
+        if program.buffers[slot] in program.written:
+            host.copy_(memory[slot].view(host.shape))
+
+
+def _size(tensor: torch.Tensor, axis: int) -> int:
+    if axis >= tensor.dim():
+        fail(f"A tensor of shape {list(tensor.shape)} has no dynamic axis {axis}.", PyptoRtError)
+    return tensor.shape[axis]
