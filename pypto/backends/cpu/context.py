@@ -82,7 +82,7 @@ class Context:
         self.workers[:, Worker.CONTEXT] = self.address
         self.workers[:, Worker.ALONE] = 1
         self.workers[:, Worker.PERIOD] = INT_MAX
-        self.cancel = ctypes.c_int64.from_address(self.address + Header.CANCEL * WORD)
+        self.cancel = ctypes.c_int64.from_buffer(words.data, Header.CANCEL * WORD)
         # A daemon thread may still be in a launch when the interpreter exits.
         weakref.finalize(self, _free_slots, self.workers).atexit = False
 

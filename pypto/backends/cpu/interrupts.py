@@ -21,7 +21,7 @@ class _Watcher:
         os.set_blocking(self.reader, False)
         os.set_blocking(self.writer, False)
         self.lock = threading.Lock()
-        self.flags: list[ctypes.c_int64] = []
+        self.flags: tuple[ctypes.c_int64, ...] = ()
         """Of the main thread's launches: a probe may start one inside another."""
         self.previous = -1
         threading.Thread(target=self._watch, name="pypto interrupts", daemon=True).start()
@@ -35,7 +35,7 @@ class _Watcher:
     def drain(self) -> None:
         with self.lock, contextlib.suppress(OSError):
             numbers = os.read(self.reader, 512)
-            for flag in self.flags[:] if signal.SIGINT in numbers else ():
+            for flag in self.flags if signal.SIGINT in numbers else ():
                 flag.value = 1
             if self.previous >= 0:  # An event loop is waiting for these.
                 os.write(self.previous, numbers)
@@ -60,9 +60,10 @@ def call_interruptibly(
     if threading.current_thread() is not threading.main_thread():
         return function(packet)
     watcher = _watcher = _watcher or _Watcher()
-    restored = -1 if not watcher.flags else watcher.writer
+    outer = watcher.flags
+    restored = watcher.writer if outer else -1
     try:
-        watcher.flags.append(flag)
+        watcher.flags = (*outer, flag)
         restored = signal.set_wakeup_fd(watcher.writer)
         if restored != watcher.writer:
             watcher.previous = restored
@@ -71,5 +72,5 @@ def call_interruptibly(
         watcher.drain()  # Or the signal that raised this could cancel the next launch.
         raise
     finally:
+        watcher.flags = outer
         signal.set_wakeup_fd(restored)
-        watcher.flags.pop()
