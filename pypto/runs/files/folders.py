@@ -53,7 +53,8 @@ def load_run(path: str | os.PathLike[str], arch: str | Chip | None = None) -> Ru
     return load_debug_files(path, None if arch is None else get_chip(arch))
 
 
-def _debug_base() -> Path:
+def output_directory() -> Path:
+    """Where reports go. Programs set the variables after import, so they are read each time."""
     if base := os.environ.get("TILE_FWK_OUTPUT_DIR"):
         return Path(base).absolute()
     work = os.environ.get("ASCEND_WORK_PATH")
@@ -61,7 +62,7 @@ def _debug_base() -> Path:
 
 
 def _new_debug_folder() -> Path:
-    base = _debug_base()
+    base = output_directory()
     base.mkdir(parents=True, exist_ok=True)
     while True:
         folder = base / f"output_{datetime.datetime.now():%Y%m%d_%H%M%S_%f}_{os.getpid()}"
@@ -95,4 +96,4 @@ def save_debug_folder(run: Run) -> Path:
 
 def latest_debug_folder() -> str:
     """The folder of this process's last debug launch; before one, where such folders go."""
-    return str(_latest or _debug_base())
+    return str(_latest or output_directory())
