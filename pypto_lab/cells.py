@@ -1,0 +1,81 @@
+"""Notebook cells: running their text, and closing their widgets when they run again."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+from collections import defaultdict
+from typing import Any
+
+from IPython import get_ipython
+from IPython.core.interactiveshell import InteractiveShell
+from ipywidgets import Widget
+
+_widgets: dict[str, list[Widget]] = defaultdict(list)
+
+
+def _request(shell: InteractiveShell) -> dict[str, Any]:
+    """The message that asked the kernel to run the current cell. A terminal has none."""
+    return getattr(shell, "parent_header", None) or {}
+
+
+def _typed(shell: InteractiveShell) -> str:
+    return _request(shell).get("content", {}).get("code", "")
+
+
+def _identity(shell: InteractiveShell) -> str:
+    return _request(shell).get("metadata", {}).get("cellId") or _typed(shell)
+
+
+def _release(info: object) -> None:
+    shell = get_ipython()
+    deleted = _request(shell).get("metadata", {}).get("deletedCells", ())
+    for cell in (_identity(shell), *deleted):
+        for widget in _widgets.pop(cell, ()):
+            widget.close()
+
+
+def own(widget: Widget) -> None:
+    """Closes the widget when the current cell runs again, or is deleted."""
+    if shell := get_ipython():
+        shell.events.register("pre_run_cell", _release)
+        _widgets[_identity(shell)].append(widget)
+
+
+def _start_traceback_in_cell(shell: InteractiveShell, error: BaseException) -> None:
+    """Otherwise IPython begins with its own call of the magic, the whole cell in one string."""
+    if error.__traceback__ and not hasattr(error, "_render_traceback_"):
+        frames = error.__traceback__.tb_next
+        lines = shell.InteractiveTB.structured_traceback(type(error), error, frames, tb_offset=0)
+        vars(error)["_render_traceback_"] = lines.copy
+
+
+def run_body(shell: InteractiveShell, header: str, body: str) -> Any:
+    """Runs the body of a cell magic as IPython would, and returns its last expression.
+
+    The text goes into `linecache`, where the tracer finds it, with the lines that the user sees.
+    """
+    __tracebackhide__ = True
+    above, found, _ = _typed(shell).partition(header.split()[0])
+    blank_lines = above.count("\n") if found and not above.strip() else 0
+    text = "\n" * blank_lines + shell.transform_cell(f"# {header}\n{body}")
+    lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
+    # IPython has counted the running cell by the time that it stores its text.
+    number = len(shell.history_manager.input_hist_raw) - 1 if shell.history_manager else 0
+    names = (f"<cell {number}{f'.{n}' if n else ''}>" for n in itertools.count())
+    name = next(name for name in names if linecache.getlines(name) in ([], lines))
+    linecache.cache[name] = (len(text), None, lines, name)
+
+    module = shell.transform_ast(shell.compile.ast_parse(text, name))
+    last = module.body[-1] if module.body else None
+    expression = module.body.pop().value if isinstance(last, ast.Expr) else ast.Constant(None)
+    result = ast.fix_missing_locations(ast.Expression(expression))
+    statements, final = shell.compile(module, name, "exec"), shell.compile(result, name, "eval")
+    try:
+        exec(statements, shell.user_global_ns, shell.user_ns)
+        value = eval(final, shell.user_global_ns, shell.user_ns)
+    except (Exception, KeyboardInterrupt) as error:
+        _start_traceback_in_cell(shell, error)
+        raise
+    return None if body.rstrip().endswith(";") else value

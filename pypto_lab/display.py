@@ -1,0 +1,86 @@
+"""Puts a workbench below a cell: a live widget, a summary, and a picture for when it is saved.
+
+They are separate outputs because a front end that cannot find a widget shows nothing else of that
+output. nbval compares the summary alone, as it ignores widgets and PNG pictures.
+"""
+
+from __future__ import annotations
+
+import base64
+
+from IPython.display import display
+
+from pypto.ir.errors import PyptoError
+from pypto.runs.run import Run
+from pypto_lab import cells, picture
+from pypto_lab.session import Launch, Session
+from pypto_lab.summary import summarise
+from pypto_lab.tuning import Sweep
+from pypto_lab.tuning.space import describe
+from pypto_lab.widget import Workbench
+
+
+def open_workbench(session: Session) -> Workbench:
+    workbench = Workbench(session)
+    cells.own(workbench)
+    display(workbench)
+    return workbench
+
+
+def save_picture(session: Session) -> None:
+    try:
+        png = picture.draw(session)
+    except PyptoError as error:  # The kernel ran, so a launch too large to draw is no failure.
+        print(f"The views are not shown. {error.message}")
+        return
+    data = {"image/png": base64.b64encode(png).decode()}
+    display(data, metadata={"image/png": {"width": picture.WIDTH}}, raw=True)
+
+
+def summarise_sweep(sweep: Sweep) -> str:
+    if not sweep.ranking:
+        return f"tuning {sweep.name} found no candidate that a card would accept"
+    # How many candidates fit in the time budget depends on the machine.
+    best = sweep.best
+    shapes = [f"  {phrase}" for phrase in describe(best.config)] if sweep.backend == "sim" else []
+    return "\n".join([f"tuned {summarise(Launch(best.run))}", *shapes])
+
+
+def _present(session: Session, summary: str, static: bool) -> None:
+    if not static:
+        open_workbench(session)
+    print(summary)
+    save_picture(session)
+
+
+def _require_run(function: str, value: object) -> None:
+    if not isinstance(value, Run):
+        raise TypeError(
+            f"{function} takes a Run, not {type(value).__name__}. Get one from `pypto.profile`, "
+            "`pypto.load_run` or `%%pypto -o NAME`."
+        )
+
+
+def show(subject: Run | Sweep, *, view: str = "all", static: bool = False) -> None:
+    """Shows a Run or a tuning sweep below the cell.
+
+    `view` opens `ir`, `tiles`, `topology` or `timeline` alone. `static` leaves out the widget.
+    """
+    session = Session(view)
+    if isinstance(subject, Sweep):
+        session.load_sweep(subject)
+        _present(session, summarise_sweep(subject), static)
+    else:
+        _require_run("show", subject)
+        session.load([Launch(subject)])
+        _present(session, summarise(Launch(subject)), static)
+
+
+def compare(before: Run, after: Run, *, static: bool = False) -> None:
+    """Shows two Runs on one time axis, and their difference by source line."""
+    for run in (before, after):
+        _require_run("compare", run)
+    session = Session("timeline", baseline=before)
+    session.load([Launch(after)])
+    summary = f"before: {summarise(Launch(before))}\nafter:  {summarise(Launch(after))}"
+    _present(session, summary, static)

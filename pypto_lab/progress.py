@@ -1,0 +1,95 @@
+"""Keeps a workbench up to date while its cell runs, at a pace that launches cannot raise."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pypto.frontend.recording import Stage
+from pypto.ir.errors import PyptoError
+from pypto.runs.run import Run
+from pypto.timing import Lane, Timeline
+from pypto_lab.display import open_workbench
+from pypto_lab.launches import LaunchLog
+from pypto_lab.session import Launch, Session
+from pypto_lab.widget import Workbench
+
+_PERIOD_S = 0.5
+_DOING = {"traced": "compiling", "compiled": "running"}
+
+
+def _nothing_yet() -> Timeline:
+    ints, times = np.zeros(0, np.int64), np.zeros(0)
+    return Timeline("measured", (Lane("", "thread"),), ints, times, times, ints, ints, ints, 0.0)
+
+
+def _so_far(stage: Stage, run: Run) -> Run:
+    """The parts of a launch in progress that are ready. It never executes anything."""
+    parts: dict[str, Any] = {"plan": None, "topology": None, "timeline": _nothing_yet()}
+    if stage == "compiled":
+        if run.backend == "sim":
+            return run
+        parts.update(executable=run.executable, plan=run.plan, topology=run.topology)
+        in_flight = getattr(
+            run.executable, "in_flight", None
+        )  # A card tells nothing until it ends.
+        if in_flight and (measurement := in_flight()):
+            parts["timeline"] = measurement.timeline(run.topology)
+    return replace(run).knowing(**parts)
+
+
+class Progress:
+    """Opens the workbench at the first launch. A thread then shows how far the cell has got."""
+
+    def __init__(self, session: Session, log: LaunchLog) -> None:
+        self.session, self.log = session, log
+        self.workbench: Workbench | None = None
+        self._stage: tuple[Stage, Run] | None = None
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="pypto progress", daemon=True)
+
+    def on_stage(self, stage: Stage, run: Run) -> None:
+        self._stage = stage, run
+        if self.workbench is None:
+            self.workbench = open_workbench(self.session)
+            self._thread.start()
+
+    def on_run(self, run: Run) -> None:
+        self._stage = None
+        self.log.add(run)
+
+    def stop(self) -> None:
+        self._finished.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def update(self, status: str = "") -> None:
+        if self.workbench:
+            self.workbench.status = status
+            self.workbench.refresh()
+
+    def _follow(self) -> None:
+        assert self.workbench is not None
+        began, shown = time.monotonic(), None
+        while not self._finished.wait(_PERIOD_S):
+            current, done = self._stage, self.log.counts.copy().total()
+            doing = f"{_DOING[current[0]]} {current[1].name}, " if current else ""
+            status = f"{time.monotonic() - began:.0f} s: {doing}{done:,} launches done"
+            grows = current is not None and current[1].backend != "sim"
+            if (current, done) == shown and not grows:
+                self.workbench.status = status
+                continue
+            shown = current, done
+            # The end of the cell reports a launch that cannot be shown.
+            with contextlib.suppress(PyptoError):
+                launches = (
+                    [Launch(_so_far(*current), done + 1)] if current else self.log.kept()[-1:]
+                )
+                if launches:
+                    self.session.load(launches, running=True)
+            self.update(status)

@@ -1,0 +1,69 @@
+"""All that the views need to draw a run at first. They ask for the rest when it is opened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pypto.ir.program import Body, Loop, Op, bodies
+from pypto.runs.explanations import GAP_CAUSES
+from pypto.runs.run import Run
+from pypto_lab.views import Json, blocks, controls, graph, lanes, listings
+from pypto_lab.views.source import SourceLines
+
+
+def _ops(body: Body, lines: SourceLines, loops: list[int]) -> Iterator[tuple[int, Json]]:
+    """Each op's own line, and the lines that select it: its calls, loops and tile site."""
+    for statement in body:
+        if isinstance(statement, Op):
+            origin, site = statement.origin, controls.governing_site(statement)
+            related = [*lines.along(origin.source), *loops, *lines.along(site and site.source)[:1]]
+            line = lines.of(origin.source)
+            yield origin.id, {"name": origin.name, "line": line, "related": related}
+        else:
+            header = lines.along(statement.source)[:1] if isinstance(statement, Loop) else []
+            for inner in bodies(statement):
+                yield from _ops(inner, lines, loops + header)
+
+
+def scene(run: Run, lines: SourceLines) -> Json:
+    diagnostics = [
+        {
+            "level": item.level,
+            "message": item.message,
+            "line": lines.of(item.source),
+            "fix": item.site
+            and item.suggestion
+            and controls.proposal(run, {item.site: item.suggestion}),
+        }
+        for item in run.diagnostics
+    ]
+    return {
+        "name": run.name,
+        "backend": run.backend,
+        "arch": run.arch,
+        "bytes": run.bytes_moved,
+        "source": lines.rows,
+        "ops": dict(_ops(run.program.body, lines, [])) if run.program else {},
+        "stages": listings.stages(run),
+        "blocks": blocks.blocks(run, lines),
+        "tasks": graph.tasks(run),
+        "graph": graph.graph(run, lines),
+        "timeline": lanes.timeline(run),
+        "hasPipes": run.timeline.simulation is not None,
+        "critical": run.explanation.critical_path,
+        "causes": GAP_CAUSES,
+        "findings": [finding.text for finding in run.explanation.findings],
+        "diagnostics": diagnostics,
+    }
+
+
+def advice(run: Run, lines: SourceLines) -> list[Json]:
+    return [
+        {
+            "message": item.finding.text,
+            "line": lines.at(item.finding.file, item.finding.line),
+            "gain": item.gain,
+            "fix": controls.proposal(run, item.tiles),
+        }
+        for item in run.advice
+    ]

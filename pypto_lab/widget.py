@@ -1,0 +1,60 @@
+"""The workbench as a Jupyter widget. Its state is tiny: the views ask for what they draw."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from typing import Any
+
+import anywidget
+import traitlets
+from plotly.offline import get_plotlyjs
+
+from pypto.ir.errors import PyptoError
+from pypto_lab import wire
+from pypto_lab.session import Session
+
+_SCRIPTS = {"code": wire.code, "plotly": get_plotlyjs}
+
+
+class Workbench(anywidget.AnyWidget):
+    """Carries the browser's requests to a `Session`."""
+
+    _esm = wire.LOADER
+    version = traitlets.Int(zlib.crc32(json.dumps(wire.code()).encode())).tag(sync=True)
+    status = traitlets.Unicode().tag(sync=True)
+    revision = traitlets.Int().tag(sync=True)
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.on_msg(Workbench._reply)
+
+    def refresh(self) -> None:
+        """Makes the views ask for the scene again."""
+        self.revision += 1
+
+    def close(self) -> None:
+        # ipywidgets keeps every widget until it is closed, and a layout is a widget too.
+        if self.comm is not None:
+            self.layout.close()
+        super().close()
+        self.session = Session()
+
+    def _reply(self, message: dict[str, Any], buffers: list[bytes]) -> None:
+        name = message["name"]
+        try:
+            script = _SCRIPTS.get(name)
+            text, arrays = wire.pack(
+                script() if script else self.session.answer(name, message["args"])
+            )
+        except Exception as error:  # A retrace runs the user's code, which can raise anything.
+            kind = "" if isinstance(error, PyptoError) else f"{type(error).__name__}: "
+            self.send({"id": message["id"], "error": f"{kind}{error}"})
+        else:
+            self.send({"id": message["id"], "text": text}, arrays)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        # Where widgets cannot be shown, the summary and picture that follow say it all.
+        bundle = super()._repr_mimebundle_(**kwargs)
+        return bundle and ({**bundle[0], "text/plain": ""}, bundle[1])

@@ -1,0 +1,60 @@
+"""Notebooks as regression tests, with no sanitiser file."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TOUR = ROOT / "notebooks/00_tour.ipynb"
+
+
+def nbval(path, threads=2):
+    return subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--nbval",
+            "--nbval-current-env",
+            "-p",
+            "no:cacheprovider",
+            path,
+        ],
+        env={**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": str(threads)},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_saved_cells_are_small_and_need_no_widget(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert "widgets" not in notebook.metadata
+    for cell in notebook.cells:
+        outputs = str(cell.get("outputs"))
+        assert len(outputs) < 200_000 and "widget-view" not in outputs
+
+
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_the_tour_passes(threads):
+    result = nbval(TOUR, threads)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [("x - top", "x * top", "check FAILED"), ("shapes(64, 256)", "shapes(32, 256)", "32 tasks")],
+)
+def test_a_change_fails_readably(tmp_path, old, new, shown):
+    notebook = nbformat.read(TOUR, as_version=4)
+    notebook.cells = notebook.cells[:4]
+    notebook.cells[3].source = notebook.cells[3].source.replace(old, new)
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    result = nbval(tmp_path / "changed.ipynb")
+    assert result.returncode == 1 and shown in result.stdout
+    assert len(result.stdout) < 5000
