@@ -64,7 +64,7 @@ DAV_2201 = _chip(
             "batch_cycles": 10_000,
             "stitch_cycles": 100,
         },
-        _CALIBRATED: {"cube_efficiency": 0.85, "l2_retention": 0.25},
+        _CALIBRATED: {"cube_efficiency": 0.96, "l2_retention": 0.2},
         _ASSUMED: {
             "cube_macs_fp32": 1024,
             "memory_read_rate": 64,

@@ -151,14 +151,15 @@ class _Model:
     def alone(self, traffic: Traffic) -> Floats:
         """Steps flow through the pipes: the first takes them all in turn, the rest the slowest."""
         pipes = [self._total(pipe) for pipe in self._pipes(traffic)]
-        steps, latency = self._total(self.steps), self._of_block("read_latency")
+        steps, loads = self._total(self.steps), self._of_block("loads")
+        latency = self.chip.read_latency_cycles * (loads > 0)
         hidden = self._of_block("overlaps_l0") * np.minimum(pipes[TO_L0], pipes[CUBE])
         compute = pipes[TO_L0] + pipes[CUBE] + pipes[VECTOR] - hidden
         overlapped = self._of_block("overlaps_output") * pipes[COPY_OUT]
         # A buffer is taken from the request for its data until the last instruction that reads it.
         buffered = (steps * latency + pipes[COPY_IN] + compute) / self._of_block("depth")
         steady = np.maximum.reduce([pipes[COPY_IN], compute, overlapped, buffered])
-        first = latency + (pipes[COPY_IN] + compute + overlapped) / steps
+        first = latency * loads + (pipes[COPY_IN] + compute + overlapped) / steps
         last = pipes[COPY_OUT] - overlapped + self._of_block("write_latency")
         return first + steady * (1 - 1 / steps) + last
 

@@ -64,7 +64,8 @@ class Work:
     """Whether the move from L1 to L0 hides behind the cube."""
     overlaps_output: bool = True
     """Whether a step's copy out hides behind the next step."""
-    read_latency: float = 0.0
+    loads: int = 0
+    """The first step waits for each in turn."""
     write_latency: float = 0.0
     copied: dict[Op, Any] = field(default_factory=dict)
     """The bytes of each load, store, gather and scatter."""
@@ -116,13 +117,12 @@ def _add_copies(work: Work, chip: Chip, write_rate: float) -> None:
             work.pipes[COPY_IN] = work.pipes[COPY_IN] + amount * (stretch / chip.l2_read_rate)
         else:
             work.pipes[COPY_OUT] = work.pipes[COPY_OUT] + amount * (stretch / write_rate)
-    loads = sum(op.result is not None for op in work.copied)
+    work.loads = loads = sum(op.result is not None for op in work.copied)
     issue = work.steps * chip.issue_cycles
     work.pipes[COPY_IN] = work.pipes[COPY_IN] + loads * issue + work.extra_read / chip.l2_read_rate
     work.pipes[COPY_OUT] = (
         work.pipes[COPY_OUT] + chip.issue_cycles + work.extra_written / write_rate
     )
-    work.read_latency = chip.read_latency_cycles if loads else 0.0
     work.write_latency = chip.write_latency_cycles
 
 

@@ -119,7 +119,7 @@ def vector_needs(block: Block) -> VectorNeeds:
         whole = _whole_elements(block, value)
         return padded(value) * min(whole, stride) // whole
 
-    waiting = _waiting(block, storage) if steps > 1 else set()
+    waiting = _waiting(block, storage)
     change = [0] * (len(block.ops) + 1)
     for value, position in born.items():
         op = block.ops[position]
@@ -136,7 +136,7 @@ def vector_needs(block: Block) -> VectorNeeds:
         change[last[value] + 1] -= size
     copies = (op for op in block.ops if isinstance(op.primitive, prim.Load | prim.Store))
     peak = max(itertools.accumulate(change))
-    held_bytes = min(peak, sum(padded(value) - one_step(value) for value in waiting))
+    held_bytes = min(peak, sum(map(padded, waiting)))
     return VectorNeeds(steps, peak, sum(one_step(op.value) for op in copies), held_bytes)
 
 

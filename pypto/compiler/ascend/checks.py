@@ -11,7 +11,6 @@ from pypto.compiler.ascend.tiles import (
     DEFAULT_ELEMENTS,
     Product,
     clip_cube_tile,
-    clip_vector_tile,
     computes,
     deciding_ops,
     default_cube_tile,
@@ -22,8 +21,7 @@ from pypto.compiler.ascend.tiles import (
 )
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.ir import primitives as prim
-from pypto.ir.dtypes import DataType
-from pypto.ir.program import Block, Op
+from pypto.ir.program import Block, Op, reads, writes
 from pypto.ir.source import CubeTile, TileShape
 from pypto.ir.values import Shape
 
@@ -57,75 +55,91 @@ def shrink(tile: Shape, fits: Callable[[Shape], bool]) -> Shape:
 
 def check_vector(block: Block, chip: Chip) -> Iterator[Diagnostic]:
     ops = [op for op in deciding_ops(block.untiled) if computes(op)]
-    errors = (_vector_error(op, block, chip) for op in ops)
+    errors = (_missing_tile(op, block) or _operand_overflow(op, block, chip) for op in ops)
     if error := next(filter(None, errors), None):
         yield error
-    elif ops and (needs := vector_needs(block)).peak_bytes > chip.ub_bytes:
-        site, tile = ops[0].origin.settings.vector, vector_sizes(ops[0])
-        assert site and tile
+    elif ops and (peak := vector_needs(block).peak_bytes) > chip.ub_bytes:
+        better, fits = _smaller_tile(ops[0], block, chip)
+        remedy = f"{tile_call(better)} fits." if fits else "Shorter rows would fit."
+        message = (
+            f"{block.name} keeps {peak:,} bytes alive with tile {_times(_tile(ops[0]))}, and the "
+            f"UB of {chip.name} holds {chip.ub_bytes:,}, so the rest spills to memory. {remedy}"
+        )
+        site = ops[0].origin.settings.vector
+        yield Diagnostic("hint", message, block.source, site, better if fits else None)
+
+
+def _tile(op: Op) -> Shape:
+    sizes = vector_sizes(op)
+    assert sizes is not None
+    return sizes
+
+
+def _smaller_tile(op: Op, block: Block, chip: Chip) -> tuple[Shape, bool]:
+    """A shape for the op's site, and whether the whole block then fits the UB."""
+    needs, tile, site = vector_needs(block), _tile(op), op.origin.settings.vector
+    cuts = block.axes[tiled_value(block.ops[block.untiled.index(op)])]
+    # The margin is for padding, which does not shrink with the tile.
+    room = 0.9 * chip.ub_bytes
+
+    def need(sizes: Shape, held: bool = True) -> float:
+        scales = [new / old for new, old in zip(sizes, tile, strict=True)]
         # Rows that wait for a reduction shrink with the other axes only.
-        cut = block.axes[tiled_value(block.ops[block.untiled.index(ops[0])])]
+        rows = math.prod(s for s, cut in zip(scales, cuts, strict=True) if cut is not None)
+        stepped = (needs.peak_bytes - needs.held_bytes) * math.prod(scales)
+        return max(stepped + held * needs.held_bytes * rows, math.prod(sizes) * 4)
 
-        def fits(sizes: Shape) -> bool:
-            scales = [new / old for new, old in zip(sizes, tile, strict=True)]
-            rows = math.prod(s for s, axis in zip(scales, cut, strict=True) if axis is not None)
-            stepped = (needs.peak_bytes - needs.held_bytes) * math.prod(scales)
-            return stepped + needs.held_bytes * rows <= chip.ub_bytes
-
-        better = shrink(tile, fits)
-        suggestion = (*better, *site.shape[len(better) :]) if fits(better) else None
-        yield Diagnostic(
-            "hint",
-            f"{block.name} keeps {needs.peak_bytes:,} bytes alive with tile {_times(tile)}, and "
-            f"the UB of {chip.name} holds {chip.ub_bytes:,}, so the rest spills to memory."
-            + (f" {tile_call(suggestion)} fits." if suggestion else ""),  # type: ignore[arg-type]
-            block.source,
-            site,
-            suggestion,  # type: ignore[arg-type]
-        )
+    better = shrink(tile, lambda sizes: need(sizes) <= room)
+    if not (fits := need(better) <= room):
+        better = shrink(tile, lambda sizes: need(sizes, held=False) <= room / 2)
+    assert site is not None and not isinstance(site.shape, CubeTile)
+    return (*better[-len(site.shape) :], *site.shape[len(better) :]), fits
 
 
-def _vector_error(op: Op, block: Block, chip: Chip) -> Diagnostic | None:
+def _missing_tile(op: Op, block: Block) -> Diagnostic | None:
     origin, site, shape = op.origin, op.origin.settings.vector, tiled_value(op).shape
-    if site is None or len(site.shape) < len(shape):
-        # A public operation may work at a higher rank than its operands have.
-        siblings = (
-            o
-            for o in block.untiled
-            if (o.origin.name, o.origin.source) == (origin.name, origin.source)
-        )
-        rank = min(len(o.value.shape) for o in siblings if not isinstance(o.primitive, prim.Fill))
-        if site is None or len(site.shape) < rank:
-            better = shrink(shape, lambda sizes: math.prod(sizes) <= DEFAULT_ELEMENTS)
-            found = "no vector tile is set" if site is None else f"the tile has {len(site.shape)}"
-            message = (
-                f"{origin.name} needs a tile size for each of its {rank} axes, and {found}. "
-                f"Call {tile_call(better)} before it."
-            )
-            return Diagnostic("error", message, origin.source, site, better)
-    assert not isinstance(site.shape, CubeTile)
-    # Wider types are this compiler's own way to compute, unless they come from memory.
-    stored = {
-        o.value.dtype for o in block.untiled if isinstance(o.primitive, prim.Load | prim.Store)
-    }
-    dtypes = [value.dtype for value in (*op.operands, op.value)]
-    dtype = max([d for d in dtypes if d in stored] or [min(dtypes, key=_width)], key=_width)
-    tile = clip_vector_tile(site.shape, shape)
-    if (need := math.prod(tile) * dtype.bytes) <= chip.ub_bytes:
+    if site is None:
+        fault = "needs a vector tile, and none is set"
+    elif len(site.shape) < len(shape) and len(site.shape) < (rank := _public_rank(op, block)):
+        fault = f"needs a tile size for each of its {rank} axes, and the tile has {len(site.shape)}"
+    else:
         return None
-    # A quarter of the UB leaves room for a second operand, the result and a temporary.
-    better = shrink(tile, lambda sizes: math.prod(sizes) * max(dtype.bytes, 4) <= chip.ub_bytes / 4)
-    better = (*better[-len(site.shape) :], *site.shape[len(better) :])
+    better = shrink(shape, lambda sizes: math.prod(sizes) <= DEFAULT_ELEMENTS)
+    message = f"{origin.name} {fault}. Call {tile_call(better)} before it."
+    return Diagnostic("error", message, origin.source, site, better)
+
+
+def _public_rank(op: Op, block: Block) -> int:
+    """A public operation may work at a higher rank than its result has, so take its lowest."""
+    call = op.origin.name, op.origin.source
+    return min(
+        len(other.value.shape)
+        for other in block.untiled
+        if (other.origin.name, other.origin.source) == call
+        and not isinstance(other.primitive, prim.Fill | prim.Load)
+    )
+
+
+def _operand_overflow(op: Op, block: Block, chip: Chip) -> Diagnostic | None:
+    origin, site, tile = op.origin, op.origin.settings.vector, _tile(op)
+    dtypes = sorted((value.dtype for value in (*op.operands, op.value)), key=lambda d: d.bytes)
+    if site is None or math.prod(tile) * dtypes[-1].bytes <= chip.ub_bytes:
+        return None
+    # A type that is neither in memory nor the user's own cast is only our way to compute.
+    stored = {
+        o.value.dtype for o in block.untiled if reads(o) or writes(o) or o.origin.name == "cast"
+    }
+    if not (seen := [dtype for dtype in dtypes if dtype in stored]):
+        return None
+    if (need := math.prod(tile) * seen[-1].bytes) <= chip.ub_bytes:
+        return None
+    better, _ = _smaller_tile(op, block, chip)
     message = (
-        f"{origin.name} overflows the UB: one {_times(tile)} {dtype.label} tile, set on line "
+        f"{origin.name} overflows the UB: one {_times(tile)} {seen[-1].label} tile, set on line "
         f"{site.source.line}, takes {need:,} bytes, and {chip.name} has {chip.ub_bytes:,}. "
         f"{tile_call(better)} fits."
     )
     return Diagnostic("error", message, origin.source, site, better)
-
-
-def _width(dtype: DataType) -> int:
-    return dtype.bytes
 
 
 def check_cube(block: Block, chip: Chip) -> Iterator[Diagnostic]:
