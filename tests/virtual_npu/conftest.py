@@ -8,7 +8,6 @@ from pypto.virtual_npu.state import state
 @pytest.fixture(autouse=True)
 def virtual_device(monkeypatch):
     """Undoes each test's choice of device."""
-    virtual_npu.install()
     if not virtual_npu.is_installed():
         pytest.skip("the real torch_npu is installed")
     monkeypatch.setattr(state, "selected", False)
