@@ -112,6 +112,22 @@ def test_foreign_file_is_named(tmp_path, content):
         pypto.load_run(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "message"),
+    [
+        ("dyn_topo.txt", ",10002,", ",,", "line 4 has an empty column"),
+        ("dyn_topo.txt", str(huawei_files.ROOT), "9.22E+18", "line 2 is not whole numbers"),
+        ("dyn_topo.txt", ",", ";", "line 2 follows no known header"),
+        ("tilefwk_L1_prof_data.json", "AIC", "aic", "coreType 'aic'"),
+    ],
+)
+def test_edit_that_would_be_misread_is_refused(tmp_path, name, right, wrong, message):
+    huawei_files.write(tmp_path, old=True, simulated=False).unlink()
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace(right, wrong))
+    with pytest.raises(RunFileError, match=message):
+        pypto.load_run(tmp_path, arch="DAV_2201")
+
+
 def test_wrong_folder_points_at_the_right_one(tmp_path):
     for name in ("output_20270101_120000_000001_7", "output_20270102_120000_000001_7"):
         (tmp_path / name).mkdir()

@@ -23,6 +23,7 @@ _UNITS = {"AIC": "cube", "AIV": "vector"}
 _UNIT_OF_CORE_TYPE = {number: unit for unit, number in layout.CORE_TYPES.items()}
 _EVENT_NAME = re.compile(r"\d+-(\d+)-(\d+)-(\d+-\d+)(?:\((.*)\))?", re.DOTALL)
 _LEAF_HASH = re.compile(r"leafHash:(\d+)")
+_WORKLESS_LANES = ("HUB", "Fake Core")
 _MARKERS = ("COPY", "L1_TO", "L0C_TO", "PHASE", "SYNC", "BAR")
 # Only a card's free-running counter gives times this large, in microseconds.
 _ABSOLUTE_US = 1e9
@@ -68,7 +69,7 @@ class Capture:
 def _integer(value: Any) -> int:
     number = int(value)
     if (number != float(value) and abs(number) < 2**53) or not 0 <= number < 2**63:
-        raise ValueError(f"{value!r} is not a task or batch number")
+        raise ValueError(f"{value!r} is not the number of a task, batch or core")
     return number
 
 
@@ -138,7 +139,10 @@ def parse_swimlane(document: dict[str, Any]) -> Capture:
         capture.tasks.by_key[key] = _event_task(event, key, name.rpartition("_")[0])
         starts.setdefault(track, []).append((start, key))
         ends.setdefault(track, []).append((start + duration - layout.FLOW_LEAD_US, key))
-        if name in lanes:
+        if not name.startswith(_WORKLESS_LANES):
+            if name not in lanes:
+                lanes[name] = len(lanes)
+                capture.lanes.append(Lane(name, "scheduler"))
             capture.add_span(key, lanes[name], start, duration)
     producers, consumers = _arrow_ends(phases["s"], ends), _arrow_ends(phases["f"], starts)
     capture.tasks.edges = [(producers[n], consumers[n]) for n in producers.keys() & consumers]
@@ -150,7 +154,9 @@ def parse_profile(cores: list[dict[str, Any]], ticks_per_us: int) -> Capture:
     for core in sorted(cores, key=lambda core: core["blockIdx"]):
         core_type = core["coreType"]
         if kind := _LANE_KINDS.get(core_type):
-            capture.lanes.append(Lane(f"{core_type}_{core['blockIdx'] + 1}", kind))
+            capture.lanes.append(Lane(f"{core_type}_{_integer(core['blockIdx']) + 1}", kind))
+        elif core_type != "HUB":
+            raise ValueError(f"the coreType {core_type!r} is not AIC, AIV, AI-CPU or HUB")
         for entry in core["tasks"] or ():
             key, old = _key(entry), "leafIndex" not in entry
             leaf = str(entry["subGraphId" if old else "leafIndex"])
@@ -181,7 +187,8 @@ def _topology_rows(path: Path) -> Iterator[tuple[list[int], list[int], bool]]:
                 continue
             if not columns:
                 header = ",".join(layout.OLD_COLUMNS[:3])
-                raise RunFileError(path, f"line {line} comes before any header ({header},...).")
+                problem = f"line {line} follows no known header ({header},... with commas)."
+                raise RunFileError(path, problem)
             try:
                 numbers = list(map(int, fields))
             except ValueError as error:
@@ -190,6 +197,8 @@ def _topology_rows(path: Path) -> Iterator[tuple[list[int], list[int], bool]]:
             old = columns == len(layout.OLD_COLUMNS)
             if len(fixed) < columns or (not old and fixed[-1] > len(successors)):
                 raise RunFileError(path, f"line {line} is cut short.")
+            if not all(",".join(row).replace(" ", "").lstrip(",").split(",")[:columns]):
+                raise RunFileError(path, f"line {line} has an empty column.")
             yield fixed, successors, old
     if not columns:
         raise ValueError("it has no header")
