@@ -13,7 +13,7 @@ import torch
 
 import pypto
 from pypto import DT_FP32, Tensor
-from pypto.runs import Run
+from pypto.runs.run import Run
 
 GUIDE_TILE = ([128, 128], [64, 256], [256, 256])
 

@@ -93,15 +93,15 @@ def schedule(work: Dispatches, batches: Batches, chip: Chip, mode: int) -> Sched
                 while queue and cores:
                     task, core = take(), cores.popleft()
                     time = threads[0] if balanced else threads[owner[core]]
-                    if time < ready[task]:
-                        time = ready[task]
-                    if time < idle_since[core]:
-                        time = idle_since[core]
-                    time += send
+                    time = (time if time > now else now) + send
                     if balanced:
                         heapreplace(threads, time)
                     else:
                         threads[owner[core]] = time
+                    # Another thread may not yet have got round to the task, or to the core.
+                    seen = ready[task] if ready[task] > idle_since[core] else idle_since[core]
+                    if time < seen + send:
+                        time = seen + send
                     core_of[task], start[task] = core, time
                     heappush(copying, (served + shared[task], task, time - now))
             due = running[0][0] if running else math.inf

@@ -66,7 +66,7 @@ def by_rows(x: Tensor(), out: Tensor(), rows=8, barrier=False):
             out[at:, :] = pypto.exp(pypto.view(x, [rows, x.shape[1]], [at, 0]))
 
 
-def two_stages(x: Tensor(), out: Tensor(), first=(64, 256), second=(32, 512)):
+def two_stages(x: Tensor(), out: Tensor(), first=(128, 256), second=(64, 512)):
     pypto.set_vec_tile_shapes(*first)
     y = pypto.exp(x)
     pypto.set_vec_tile_shapes(*second)

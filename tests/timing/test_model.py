@@ -59,12 +59,13 @@ def test_every_pipe_can_be_the_bottleneck(figure, body, operands):
     assert latency(body, *operands, chip=slow) > 1.5 * latency(body, *operands, chip=ONE_CORE)
 
 
-@pytest.mark.parametrize(("buffer", "size"), [("l1_bytes", 256), ("l0b_bytes", 32)])
+@pytest.mark.parametrize(("buffer", "size"), [("l1_bytes", 256), ("l0a_bytes", 16)])
 def test_the_cube_needs_room_to_double_buffer(buffer, size):
-    operands, cramped = matmul_operands(128, 8192, 256), CHIP.replace(**{buffer: size * 1024})
+    quick = CHIP.replace(memory_read_rate=CHIP.l2_read_rate)
+    operands, cramped = matmul_operands(128, 8192, 256), quick.replace(**{buffer: size * 1024})
     run = simulate(kernels.matmul, *operands, chip=cramped)
     assert not run.diagnostics
-    assert run.timeline.latency_us > 1.1 * latency(kernels.matmul, *operands)
+    assert run.timeline.latency_us > 1.1 * latency(kernels.matmul, *operands, chip=quick)
 
 
 def test_a_vector_core_needs_room_to_double_buffer():
