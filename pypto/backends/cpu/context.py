@@ -39,7 +39,9 @@ class Status(enum.IntEnum):
     CANCELLED = 2
     DECLINED = 3
     """Iterations could not be shown to be independent, and none has run."""
-    BLOATED = 4
+    LENGTHY = 4
+    """Nothing has run: the launch may take long, and must be made again with interrupts watched."""
+    BLOATED = 5
     """Success, but holding more than `MEMORY_KEPT`."""
 
 

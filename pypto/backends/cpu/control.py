@@ -26,10 +26,11 @@ from pypto.ir.program import (
     Statement,
     WriteScalar,
     reads,
+    scalars_of,
     walk,
     writes,
 )
-from pypto.ir.scalars import Scalar
+from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Buffer
 
 ENTRY = "kernel"
@@ -58,6 +59,10 @@ class KernelWriter:
         arguments = (*(unit.addresses[buffer] for buffer in program.buffers), *program.sizes)
         for position, var in enumerate(arguments):
             f.bind(var, f.number(f.read(f.parameters[1], position)))
+        # Watching for interrupts costs more than a small kernel does, so it is done on demand.
+        with f.when(scalars.equal(f.parameters[2], 0)):
+            cycles = _most_cycles(f, program.body, frozenset(program.sizes))
+            f.leave_if(scalars.equal(cycles, effort.BRIEF_CYCLES), int(Status.LENGTHY))
         self._body(f, program.body)
         assert not f.captured, f"{f.captured} are not defined"
         unit.module.add(f"define i64 @{ENTRY}{f.text()}")
@@ -167,6 +172,25 @@ class KernelWriter:
             f.write(pending, 0, declined)
         with f.when(f.read(pending)):
             self.unit.spread(f, iteration, count, 0, parallel)
+
+
+def _most_cycles(f: Function, body: Body, sizes: frozenset[Var]) -> Scalar:
+    """An estimate from above that stops at `BRIEF_CYCLES`, as does whatever sizes do not decide."""
+    limit = effort.BRIEF_CYCLES
+    total: Scalar = 1
+    for statement in body:
+        match statement:
+            case Block():
+                total += min(effort.cycles([statement]), limit)
+            case If(_, then, otherwise):
+                total += _most_cycles(f, then + otherwise, sizes)
+            case Loop() if scalars.variables(scalars_of(statement)) <= sizes:
+                trips = scalars.minimum(loops.trip_count(f, statement), limit)
+                total += trips * _most_cycles(f, statement.body, sizes)
+            case Loop() | Probe():
+                return limit
+        total = scalars.minimum(total, limit)
+    return total
 
 
 def _last_uses(body: Body) -> dict[int, list[Buffer]]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pypto.ir import primitives as prim
-from pypto.ir.program import Block, Body, If, Loop, Op, Statement, walk
+from pypto.ir.program import Block, If, Loop, Op, Statement
 
 PARALLEL_CYCLES = 12_000
 """Less work than this is done before other threads could help."""
 BRIEF_CYCLES = 10**7
+"""Less work than this is over before anyone could interrupt it."""
 ASSUMED_TRIPS = 16
 
 _INSTRUCTIONS = {
@@ -61,9 +62,3 @@ def cycles(body: Iterable[Statement]) -> int:
             case If(_, then, otherwise):
                 total += max(cycles(then), cycles(otherwise))
     return total + 2
-
-
-def is_brief(body: Body) -> bool:
-    """Whether the body ends too soon to be worth interrupting, whatever its arguments."""
-    counted = all(trips(s) is not None for s in walk(body) if isinstance(s, Loop))
-    return counted and cycles(body) < BRIEF_CYCLES

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from pypto.backends.cpu import effort, machine, runtime
+from pypto.backends.cpu import machine, runtime
 from pypto.backends.cpu.context import Context, Header, Status
 from pypto.backends.cpu.control import ENTRY, KernelWriter
 from pypto.backends.cpu.interrupts import call_interruptibly
@@ -66,9 +66,9 @@ class Executable:
         self._kernel, self._enter = self._native.address(ENTRY), _entry()
         self._sites, self._probes = writer.unit.sites, writer.unit.probes
         self._slots, self._uses_threads = writer.slots, writer.unit.uses_threads
-        self._is_brief = effort.is_brief(program.body) and not self._probes
         self._measuring: tuple[Context, int] | None = None
-        self._pack = struct.Struct(f"{3 + len(program.buffers) + len(program.sizes)}q").pack
+        words = len(runtime.PACKET) + len(program.buffers) + len(program.sizes)
+        self._pack = struct.Struct(f"{words}q").pack
 
     @functools.cached_property
     def code(self) -> dict[str, str]:
@@ -121,19 +121,25 @@ class Executable:
     def _run(self, context: Context, threads: int, arguments: Arguments) -> None:
         memory, sizes = arguments
         packet = self._pack(
-            context.address, self._kernel, threads, *map(_data_pointer, memory), *sizes
+            context.address, self._kernel, threads, 0, *map(_data_pointer, memory), *sizes
         )
-        status = self._enter(packet) if self._is_brief else self._run_long(context, packet)
+        status = self._enter(packet)
+        if not status:
+            return
+        if status == Status.LENGTHY:
+            addresses = map(_data_pointer, memory)
+            packet = self._pack(context.address, self._kernel, threads, 1, *addresses, *sizes)
+            status = self._run_watched(context, packet)
         if status:
             context.free_memory()
-            if status == Status.FAILED:
-                number, values = context.failure()
-                site = self._sites[number - 1]
-                raise PyptoRtError(site.describe(values[: site.values]), site.source)
-            if status == Status.CANCELLED:  # The signal's handler did not raise.
-                raise KeyboardInterrupt
+        if status == Status.FAILED:
+            number, values = context.failure()
+            site = self._sites[number - 1]
+            raise PyptoRtError(site.describe(values[: site.values]), site.source)
+        if status == Status.CANCELLED:  # The signal's handler did not raise.
+            raise KeyboardInterrupt
 
-    def _run_long(self, context: Context, packet: bytes) -> int:
+    def _run_watched(self, context: Context, packet: bytes) -> int:
         probes = ProbeCaller(self._probes) if self._probes else None
         if probes:
             context.header[Header.PROBE] = probes.address

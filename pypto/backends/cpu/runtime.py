@@ -30,6 +30,7 @@ from pypto.ir.scalars import (
     select,
 )
 
+PACKET = ("context", "kernel", "threads", "whether interrupts are watched")
 CHUNKS_PER_THREAD = 32
 SPANS_PER_DOUBLING = 256
 """After this many spans on a lane, each covers twice the tasks: timing stays cheap and bounded."""
@@ -121,7 +122,7 @@ def poll(f: Function, header: Scalar) -> None:
 
 
 @_core
-def _mark(f: Function, worker: Scalar) -> Scalar:
+def mark(f: Function, worker: Scalar) -> Scalar:
     """Ends the worker's open span and starts another, when tracing."""
     f.leave_if(equal(f.read(worker, Worker.PERIOD), INT_MAX))
     now, since, tasks = _now(f), f.read(worker, Worker.SINCE), f.read(worker, Worker.TASKS)
@@ -136,6 +137,13 @@ def _mark(f: Function, worker: Scalar) -> Scalar:
     doublings = minimum(div(count, SPANS_PER_DOUBLING), 40)
     f.write(worker, Worker.TASKS, 0, f.define(f"shl i64 1, {f.number(doublings)}"))
     return 0
+
+
+def count_tasks(f: Function, worker: Scalar, done: Scalar) -> None:
+    tasks = f.read(worker, Worker.TASKS) + done
+    f.write(worker, Worker.TASKS, tasks)
+    with f.when(logical_not(less(tasks, f.read(worker, Worker.PERIOD)))):
+        mark(f, worker)
 
 
 @_core
@@ -153,10 +161,7 @@ def _run_items(
         poll(f, header)
         status = f.call(function, worker, captured, item)
         f.leave_if(status, status)
-        tasks = f.read(worker, Worker.TASKS) + tasks_per_item
-        f.write(worker, Worker.TASKS, tasks)
-        with f.when(logical_not(less(tasks, f.read(worker, Worker.PERIOD)))):
-            _mark(f, worker)
+        count_tasks(f, worker, tasks_per_item)
     return 0
 
 
@@ -180,7 +185,7 @@ def _work(f: Function, header: Scalar) -> Scalar:
             first = f.atomic("add", owner, Worker.NEXT, grain)
             f.jump_if(less(minimum(end - 1, f.read(header, Header.LAST, shared=True)), first), done)
             with f.when(first - f.read(expected)):
-                _mark(f, worker)
+                mark(f, worker)
                 f.write(worker, Worker.ITEM, first)
             stop = first + minimum(grain, end - first)
             f.write(expected, 0, stop)
@@ -189,7 +194,7 @@ def _work(f: Function, header: Scalar) -> Scalar:
                 f.write(worker, Worker.FAILED_ITEM, first)
                 f.atomic("min", header, Header.LAST, first)
     f.emit(_FLUSH)
-    return _mark(f, worker)
+    return mark(f, worker)
 
 
 @_core
@@ -214,7 +219,7 @@ def spread(
         f.write(_worker(f, header, lane), Worker.NEXT, *ends)
     grain = div(share, CHUNKS_PER_THREAD) + 1
     f.write(header, Header.FUNCTION, function, captured, grain, tasks_per_item, INT_MAX)
-    _mark(f, worker)
+    mark(f, worker)
     f.write(header, Header.EPOCH, epoch + 1)
     f.write(worker, Worker.ALONE, 1)
     f.emit(_FLUSH)
@@ -223,23 +228,23 @@ def spread(
         f.emit(f"call void @GOMP_parallel(ptr {_work.name}, ptr {data}, i32 {team}, i32 0)")
     f.write(worker, Worker.ALONE, 0)
     f.write(header, Header.EPOCH, epoch + 2)
-    _mark(f, worker)
+    mark(f, worker)
     poll(f, header)
     return less(f.read(header, Header.LAST), INT_MAX) * int(Status.FAILED)
 
 
 @_core
 def enter(f: Function, packet: Scalar) -> Scalar:
-    """Runs a kernel. The packet holds a context, the kernel, a thread count and its arguments."""
-    header, kernel, threads = (f.read(packet, n) for n in range(3))
+    """Runs a kernel. The packet's words are `PACKET`, then the kernel's arguments."""
+    header, kernel, threads, watched = (f.read(packet, n) for n in range(len(PACKET)))
     worker = header + Header.SIZE * WORD
     f.write(header, Header.THREADS, threads)
     f.write(worker, Worker.ALONE, less(threads, 2))
-    _mark(f, worker)
+    mark(f, worker)
     f.write(header, Header.START, f.read(worker, Worker.SINCE))
-    status = f.call(kernel, worker, packet + 3 * WORD, 0)
+    status = f.call(kernel, worker, packet + len(PACKET) * WORD, watched)
     f.emit(_FLUSH)
-    _mark(f, worker)
+    mark(f, worker)
     f.write(header, Header.END, f.read(worker, Worker.SINCE))
     bloated = less(context.MEMORY_KEPT, f.read(header, Header.HELD))
     return select(status, status, bloated * int(Status.BLOATED))

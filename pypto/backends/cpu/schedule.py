@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pypto.backends.cpu import effort
+from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.terms import (
     Array,
     Axes,
@@ -333,7 +334,10 @@ class Schedule:
         step = self._computed[value]
         nest, own = self.steps[step], own_axes(value.shape)
         assert isinstance(nest, Nest)
-        home = self._settle(value, self.allocate(value.shape, value.dtype), step)
+        *outer, row = value.shape
+        if row > 4 * LINE:  # Then padding costs little, and keeps every vector aligned.
+            row = -(-row // LINE) * LINE
+        home = self._settle(value, self.allocate((*outer, row), value.dtype), step)
         nest.sinks.append(Write(nest.known[value, own], home.along(own, len(own))))
         return home
 

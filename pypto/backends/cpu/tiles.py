@@ -23,6 +23,9 @@ from pypto.ir import scalars
 from pypto.ir.program import Block, Loop, Op
 from pypto.ir.scalars import Scalar, Var
 
+STACK_BYTES = 2048
+"""A tile with no more scratch than this may be so short that asking for memory would show."""
+
 
 def tile_closure(unit: Unit, block: Block, loop: Loop | None) -> Closure:
     """The closure's index is the tile's row-major position. `loop` is the one around the block."""
@@ -96,6 +99,8 @@ class _TileWriter:
 
     def _reserve(self, f: Function, slot: int, size: int) -> Scalar:
         what = f"A tile of {self.block.name}"
+        if size <= STACK_BYTES:
+            return f.address_of(f.stack(f"[{size} x i8], align {LINE}"))
         return self.unit.reserve(f, slot, size, False, what, self.block.source)
 
     def _parts(self, step: Parts) -> None:

@@ -51,6 +51,12 @@ class Unit:
         self, f: Function, closure: Closure, count: Scalar, tasks_each: int, parallel: Scalar
     ) -> None:
         """Calls a closure for each index below `count`, and leaves if that fails."""
+        if count == tasks_each == 1:
+            status: Scalar = f.call(closure.name, f.parameters[0], f.outgoing(closure.captured), 0)
+            f.leave_if(status, status)
+            runtime.mark.link(self.module)
+            runtime.count_tasks(f, f.parameters[0], 1)
+            return
         self.uses_threads |= parallel != 0
         function, captured = f.address_of(closure.name), f.outgoing(closure.captured)
         spread = runtime.spread.link(self.module)
