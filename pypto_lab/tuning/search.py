@@ -16,10 +16,11 @@ Point = tuple[int, ...]
 """A position in each dimension."""
 
 _ATTEMPTS = 40
+_FEW_TASKS = 400
 
 
 def _coordinates(dimension: Dimension) -> np.ndarray:
-    rows = [numbers(config) for config in dimension]
+    rows = [numbers(config) for config in dimension.options]
     names = list(dict.fromkeys(name for row in rows for name in row))
     table = np.array([[row.get(name, 0) for name in names] for row in rows], float)
     return np.log2(np.where(table > 0, table, 0.5)).astype(np.float32)
@@ -35,7 +36,7 @@ class Search:
     """
 
     def __init__(self, dimensions: Sequence[Dimension]) -> None:
-        self.lengths = [len(dimension) for dimension in dimensions]
+        self.lengths = [len(dimension.options) for dimension in dimensions]
         self.size = math.prod(self.lengths)
         self.told = 0
         self._coordinates = [_coordinates(dimension) for dimension in dimensions]
@@ -44,12 +45,19 @@ class Search:
         self._asked: dict[Point, tuple[float, int] | None] = {}
         self._ranked: list[tuple[float, Point]] = []
         self._promising: list[tuple[int, int]] = []
+        self._tasks = [d.tasks or [0] * len(d.options) for d in dimensions]
+        # Dispatch bounds most kernels as first written, so the largest tiles come first.
+        pairs = zip(self._tasks, self._coordinates, strict=True)
+        self._coarsest = tuple(int(np.lexsort((-xs.sum(axis=1), n))[0]) for n, xs in pairs)
         self._in_order = itertools.product(*map(range, self.lengths))
 
     def ask(self) -> Point | None:
         """A point that has not come up before, if any is left."""
         if len(self._asked) == self.size:
             return None
+        if self._coarsest not in self._asked:
+            self._asked[self._coarsest] = None
+            return self._coarsest
         while self._promising:
             point = self._moved(self._ranked[0][1], *self._promising.pop())
             if point not in self._asked:
@@ -57,7 +65,7 @@ class Search:
                 return point
         for _ in range(_ATTEMPTS if self.size > 1 else 0):
             point, origin = self._propose()
-            if point not in self._asked:
+            if point not in self._asked and self._is_worth_its_cost(point):
                 self._asked[point] = origin
                 return point
         point = next(point for point in self._in_order if point not in self._asked)
@@ -76,6 +84,15 @@ class Search:
     @staticmethod
     def _moved(point: Point, axis: int, option: int) -> Point:
         return (*point[:axis], option, *point[axis + 1 :])
+
+    def _is_worth_its_cost(self, point: Point) -> bool:
+        """A point with many more tasks than the best is slow to simulate and seldom wins."""
+
+        def tasks(point: Point) -> int:
+            return max(sum(n[at] for n, at in zip(self._tasks, point, strict=True)), _FEW_TASKS)
+
+        best = self._ranked[0][1] if self._ranked else self._coarsest
+        return self._random.random() < (tasks(best) / tasks(point)) ** 3
 
     def _rank(self, count: int) -> int:
         """From 0 to `count - 1`, log-uniformly."""

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from pypto.chips import Chip
-from pypto.compiler.ascend.tiles import Product, deciding_ops, round_up, tiled_value
-from pypto.ir.program import Op
-from pypto.ir.source import CubeTile, TileShape
+from pypto.compiler.ascend.tiles import Product, deciding_ops, matmul_of, round_up, tiled_value
+from pypto.ir.program import Block
+from pypto.ir.source import CubeTile, TileShape, TileSite
+
+Shapes = dict[TileShape, int]
+"""Each with about the number of tasks that it makes."""
 
 _BLOCK_BYTES = 32
 _FRACTAL = 16
@@ -25,22 +29,31 @@ def _sizes(extent: int, multiple: int, cores: int) -> list[int]:
     return sorted(sizes | {round_up(max(size, 1), multiple) for size in shares})
 
 
-def _not_too_fine(tasks: Mapping[TileShape, int], cores: int) -> list[TileShape]:
+def _not_too_fine(tasks: Shapes, cores: int) -> Shapes:
     limit = max(_TASKS_PER_CORE * cores, _TIMES_FEWEST * min(tasks.values(), default=0))
-    return [shape for shape, count in tasks.items() if count <= limit]
+    return {shape: count for shape, count in tasks.items() if count <= limit}
 
 
 def _tiles(extents: Sequence[int], sizes: Sequence[int]) -> int:
     return math.prod(-(-extent // size) for extent, size in zip(extents, sizes, strict=False))
 
 
-def vector_shapes(rank: int, runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
-    """`runs` says how often each op that the site governs is executed."""
-    operands: dict[tuple[tuple[int, ...], int], int] = {}
-    for op in deciding_ops(runs) or runs:
-        key = tiled_value(op).shape, min(4, tiled_value(op).dtype.bytes)
-        operands[key] = max(operands.get(key, 0), runs[op])
-    rank = max(rank, *(len(shape) for shape, _ in operands))
+def vector_shapes(sites: Sequence[TileSite], runs: Mapping[Block, int], chip: Chip) -> Shapes:
+    """`runs` says how often each block of the plan is executed."""
+    operands: set[tuple[tuple[int, ...], int]] = set()
+    grids: Counter[tuple[int, ...]] = Counter()
+    for block, count in runs.items():
+        ops = deciding_ops(block.untiled) if block.unit == "vector" else []
+        if ops := [op for op in ops if op.origin.settings.vector in sites]:
+            operands |= {(x.shape, min(x.dtype.bytes, 4)) for x in map(tiled_value, ops)}
+            # A reduced axis stays inside one task, whatever its tile size.
+            cuts = block.axes[tiled_value(block.ops[block.untiled.index(ops[0])])]
+            pairs = zip(tiled_value(ops[0]).shape, cuts, strict=True)
+            grids[tuple(1 if cut is None else size for size, cut in pairs)] += count
+    if not operands:
+        return {}
+    rank = max(len(shape) for shape, _ in operands)
+    rank = max(rank, *(len(site.shape) for site in sites))
     axes = []
     for axis in range(rank):
         extent = max((shape[axis] for shape, _ in operands if axis < len(shape)), default=1)
@@ -50,8 +63,8 @@ def vector_shapes(rank: int, runs: Mapping[Op, int], chip: Chip) -> list[TileSha
     while math.prod(map(len, axes)) > 50_000:
         longest = max(axes, key=len)
         longest[:] = longest[::-2][::-1]
-    tasks: dict[TileShape, int] = {
-        sizes: max(count * _tiles(shape, sizes) for (shape, _), count in operands.items())
+    tasks: Shapes = {
+        sizes: sum(count * _tiles(shape, sizes) for shape, count in grids.items())
         for sizes in itertools.product(*axes)
         if all(
             math.prod(map(min, shape, sizes)) * width <= chip.ub_bytes for shape, width in operands
@@ -72,12 +85,15 @@ def _levels(
     ]
 
 
-def cube_shapes(runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
-    matmuls = {
-        (Product.of(op)[:3], count * math.prod(op.value.shape[:-2])) for op, count in runs.items()
-    }
-    m, k, n = (max(sizes) for sizes in zip(*(extents for extents, _ in matmuls), strict=True))
-    widths = [op.operands[0].dtype.bytes for op in runs]
+def cube_shapes(sites: Sequence[TileSite], runs: Mapping[Block, int], chip: Chip) -> Shapes:
+    matmuls: Counter[Product] = Counter()
+    for block, count in runs.items():
+        if block.unit == "cube" and (op := matmul_of(block.untiled)).origin.settings.cube in sites:
+            matmuls[Product.of(op)] += count * math.prod(op.value.shape[:-2])
+    if not matmuls:
+        return {}
+    m, k, n, _ = map(max, zip(*matmuls, strict=True))
+    widths = [product.element_bytes for product in matmuls]
     width, multiple = max(widths), max(_FRACTAL, _BLOCK_BYTES // min(widths))
     cores = chip.cube_cores
 
@@ -90,18 +106,17 @@ def cube_shapes(runs: Mapping[Op, int], chip: Chip) -> list[TileShape]:
             if fits and (factor == 1 or inner * factor < 2 * k):
                 yield inner, inner * factor
 
-    tasks: dict[TileShape, int] = {}
+    tasks: Shapes = {}
     for rows, columns in itertools.product(
         _levels(m, multiple, cores, (1, 2, 4)), _levels(n, multiple, cores, (1, 2, 4))
     ):
         if rows[0] * columns[0] * 4 <= chip.l0c_bytes:
-            count = max(
-                times * _tiles((a, b), (rows[1], columns[1])) for (a, _, b), times in matmuls
-            )
+            tile = rows[1], columns[1]
+            count = sum(times * _tiles((x.m, x.n), tile) for x, times in matmuls.items())
             for inner, outer in depths(rows, columns):
                 tasks[CubeTile(rows, (inner, outer, outer), columns)] = count
                 # Splitting K pays only where the other axes leave cores idle.
-                if count < cores and outer < k:
+                if count < cores * len(matmuls) and outer < k:
                     split = CubeTile(rows, (inner, outer, outer), columns, split_k=True)
                     tasks[split] = count * -(-k // outer)
     return _not_too_fine(tasks, cores)

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pypto.ir import primitives as prim
-from pypto.ir.errors import FeError, PyptoError
-from pypto.ir.program import Op, all_ops
+from pypto.ir.errors import FeError
+from pypto.ir.program import Block
 from pypto.ir.source import CubeTile, TileSite
 from pypto.runs import knobs
 from pypto.runs.run import Run
 from pypto.runs.sites import call_arguments, tile_shape
+from pypto.timing import TooManyTasks
 from pypto_lab.tuning.shapes import cube_shapes, vector_shapes
 
 Config = dict[TileSite | str, Any]
 """A shape for each site that changes, and a value for each argument or knob."""
-Dimension = list[Config]
 Space = Mapping[Any, Iterable[Any] | None] | Sequence[Mapping[Any, Any]]
+
+
+class Dimension(NamedTuple):
+    options: list[Config]
+    tasks: Sequence[int] = ()
+    """Where known, about how many tasks each option makes: what it costs to simulate."""
 
 
 def _place(site: TileSite) -> object:
@@ -48,35 +54,34 @@ class Configurer:
         return traced.retile({site: shapes.get(site, by_place[_place(site)]) for site in sites})
 
 
-def _executions(run: Run) -> dict[int, int]:
-    """How often each traced op runs, by its id. Unknown if the starting tiles are hopeless."""
-    with contextlib.suppress(PyptoError):
-        plan, topology = run.plan, run.topology
-        assert plan is not None and topology is not None
-        counts = np.bincount(topology.block[topology.instance_start], minlength=len(plan.blocks))
-        return {op.origin.id: int(counts[b.id]) for b in plan.blocks for op in b.untiled}
-    return {}
+def _executions(run: Run) -> dict[Block, int]:
+    """The blocks of an Ascend plan, and how often each runs."""
+    # Splitting K would hide a matmul's real depth.
+    cubes = [site for site in run.tile_sites if isinstance(site.shape, CubeTile)]
+    run = run.on("sim").retile({site: site.shape[:3] for site in cubes})
+    assert run.plan is not None
+    counts = np.ones(len(run.plan.blocks), int)
+    # The tiles as written may make too many tasks to count.
+    with contextlib.suppress(TooManyTasks):
+        assert run.topology is not None
+        counts = np.bincount(run.topology.block[run.topology.instance_start], None, len(counts))
+    return dict(zip(run.plan.blocks, counts.tolist(), strict=True))
 
 
-def _dimension(run: Run, sites: Sequence[TileSite]) -> Dimension:
-    """The shapes that the chip allows, each set at all of `sites`."""
-    assert run.program is not None and run.chip is not None
-    traced = {
-        was for was, now in zip(run.program.tile_sites, run.tile_sites, strict=True) if now in sites
-    }
-    executions = _executions(run)
-    runs: dict[Op, int] = {}
-    for op in all_ops(run.program.body):
-        settings = op.origin.settings
-        if (settings.cube if isinstance(op.primitive, prim.Matmul) else settings.vector) in traced:
-            runs[op] = executions.get(op.origin.id, 1)
+def _dimension(run: Run, sites: Sequence[TileSite], runs: Mapping[Block, int]) -> Dimension:
+    """The shapes as written, then those that the chip allows, each set at all of `sites`."""
+    assert run.chip is not None
     if sites[0].unit == "cube":
-        shapes = cube_shapes(runs, run.chip)
+        whole = [replace(site, shape=tile_shape(site, site.shape[:3])) for site in sites]
+        shapes = cube_shapes(whole, runs, run.chip)
     else:
-        shapes = vector_shapes(max(len(site.shape) for site in sites), runs, run.chip)
+        shapes = vector_shapes(sites, runs, run.chip)
     written: Config = {site: site.shape for site in sites}
-    options: Dimension = [dict.fromkeys(sites, shape) for shape in shapes]
-    return [written, *(option for option in options if option != written)]
+    tasks = shapes.get(sites[0].shape, max(shapes.values(), default=0))
+    if len(set(written.values())) == 1:
+        shapes.pop(sites[0].shape, None)
+    options: list[Config] = [dict.fromkeys(sites, shape) for shape in shapes]
+    return Dimension([written, *options], [tasks, *shapes.values()])
 
 
 def _key(run: Run, key: Any) -> TileSite | str:
@@ -102,22 +107,23 @@ def dimensions(run: Run, space: Space | None) -> list[Dimension]:
                 f"{run.name} sets no tile shape, so there is nothing to tune. Call "
                 "`pypto.set_vec_tile_shapes` in it, or name its arguments in `space`."
             )
-        return [_dimension(run, sites) for sites in calls.values()]
+        runs = _executions(run)
+        return [_dimension(run, sites, runs) for sites in calls.values()]
 
     found: list[Dimension] = []
     if isinstance(space, Mapping):
         for given, values in space.items():
             key = _key(run, given)
             if values is None and isinstance(key, TileSite):
-                found.append(_dimension(run, [key]))
+                found.append(_dimension(run, [key], _executions(run)))
             elif isinstance(values, Iterable) and not isinstance(values, str):
-                found.append([{key: _setting(key, value)} for value in values])
+                found.append(Dimension([{key: _setting(key, value)} for value in values]))
             else:
                 raise FeError(f"`space` needs a list of values for {given!r}, not {values!r}.")
     elif all(isinstance(config, Mapping) for config in space):
         keyed = ({_key(run, key): value for key, value in config.items()} for config in space)
-        found.append([{key: _setting(key, x) for key, x in config.items()} for config in keyed])
-    if not found or not all(found):
+        found.append(Dimension([{key: _setting(key, x) for key, x in c.items()} for c in keyed]))
+    if not found or not all(dimension.options for dimension in found):
         raise FeError(
             "`space` is a dict of lists that are not empty, such as "
             '{0: [(32, 64), (64, 64)], "rows": [64, 128]}, or a list of configs.'

@@ -56,7 +56,7 @@ class _Tuner:
     def candidate(self, point: Point) -> Candidate:
         config: Config = {}
         for dimension, option in zip(self.dimensions, point, strict=True):
-            config |= dimension[option]
+            config |= dimension.options[option]
         try:
             return Candidate(config, Outcome(), self.configurer.run(config))
         except PyptoError as error:
@@ -104,7 +104,7 @@ class _Tuner:
     def begin(self) -> None:
         written: Config = {site: site.shape for site in self.start.tile_sites}
         self.accept(Candidate(written, assess(self.start, self.measured), self.start))
-        options = [dimension[0] for dimension in self.dimensions]
+        options = [dimension.options[0] for dimension in self.dimensions]
         if all(option.items() <= written.items() for option in options):
             self.search.tell((0,) * len(options), self.sweep.baseline.latency_us)
         if reason := self.start.why_no_values:

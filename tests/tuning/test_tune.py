@@ -11,6 +11,7 @@ import pypto
 from pypto.error import FeError, PyptoRtError
 from pypto_lab.tuning import load_sweep, tune, tuner
 from pypto_lab.tuning.search import Search
+from pypto_lab.tuning.space import Dimension
 from tests.runs.kernels import (
     F32,
     accumulate,
@@ -70,8 +71,9 @@ def test_default_space_fits_the_chip_and_improves_every_site(monkeypatch):
 
 
 def test_search_visits_every_point_once():
+    counts = {"a": 5, "b": 1, "c": 7}
     search = Search(
-        [[{name: n} for n in range(count)] for name, count in zip("abc", (5, 1, 7), strict=True)]
+        [Dimension([{name: n} for n in range(count)]) for name, count in counts.items()]
     )
     points = []
     while point := search.ask():
@@ -82,7 +84,7 @@ def test_search_visits_every_point_once():
 
 def test_search_finds_the_floor_of_a_large_space_early():
     sizes = [{"rows": 2**a, "columns": 2**b} for a in range(12) for b in range(12)]
-    search, targets = Search([sizes] * 3), [17, 60, 133]
+    search, targets = Search([Dimension(sizes)] * 3), [17, 60, 133]
     for _ in range(600):
         point = search.ask()
         if list(point) == targets:
