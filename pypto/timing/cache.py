@@ -36,6 +36,10 @@ class Traffic(NamedTuple):
     missed: Floats
     written_back: Floats
 
+    @property
+    def total(self) -> float:
+        return float(self.missed.sum() + self.written_back.sum())
+
 
 class Touches(NamedTuple):
     """A row for each cell that a task copies."""
@@ -52,7 +56,6 @@ class Cache:
         self, instances: Mapping[int, Instances], works: Mapping[int, Work], tasks: int, chip: Chip
     ) -> None:
         self.tasks, self.kept = tasks, chip.l2_bytes * chip.l2_retention
-        self.capacity = chip.l2_bytes
         copies: dict[Buffer, list[Copy]] = defaultdict(list)
         for number, work in works.items():
             group = instances[number]
@@ -132,10 +135,13 @@ class Cache:
             working_set = (shorter + longer * windows) / end
             survival = self._survival(np.interp(since, windows, working_set))
             missing = np.where(first, missing, 1 - survival)
-            # Written data goes to memory if it is evicted before the launch ends or rewrites it.
+            # Written data goes to memory if it is evicted while it matters: until it is written
+            # again, or else until the launch ends or a temporary is last read.
             written = np.flatnonzero(is_write)
             last = np.append(changes(cell[written])[1:], True)[: len(written)]
-            until = np.where(last, end, np.roll(now[written], -1)) - now[written]
+            last_touch = np.searchsorted(cell, cell[written], "right") - 1
+            dies = np.where(is_argument[written], end, now[last_touch])
+            until = np.where(last, dies, np.roll(now[written], -1)) - now[written]
             evicted[written] = 1 - self._survival(np.interp(until, windows, working_set))
         missed = np.bincount(task, amount * missing * ~is_write, self.tasks)
         return Traffic(missed + self._scattered, np.bincount(task, amount * evicted, self.tasks))

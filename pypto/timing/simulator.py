@@ -21,6 +21,8 @@ from pypto.timing.timeline import PIPES, Lane, PipeSpans, Timeline
 from pypto.timing.topology import BATCH_CAUSES, Topology, compress_edges
 from pypto.timing.work import COPY_IN, COPY_OUT, CUBE, TO_L0, VECTOR, Work, cube_work, vector_work
 
+_NEGLIGIBLE = 0.005
+
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
@@ -74,12 +76,19 @@ def estimate(
     mode = runtime.get("device_sched_mode", 0)
     model = _Model(plan, topology, chip, options.get("pass", {}))
     cache = Cache(topology.instances, model.works, len(topology), chip)
-    traffic = cache.traffic(None)
+    # Hits depend on the order of the tasks, which depends little on the hits. So a first schedule
+    # gives the order, unless that is known to be the program's, and a second the times.
+    needs_order = not cache.holds_everything
+    if needs_order and model.runs_in_program_order:
+        traffic, needs_order = cache.traffic(np.argsort(model.dispatch, kind="stable")), False
+    else:
+        traffic = cache.traffic(None)
     result = schedule(model.dispatches(traffic), model.batches, chip, mode)
-    if not cache.holds_everything:
-        # Hits depend on the order of the tasks, which depends little on the hits.
-        traffic = cache.traffic(np.argsort(result.start[model.dispatch], kind="stable"))
-        result = schedule(model.dispatches(traffic), model.batches, chip, mode)
+    if needs_order:
+        ordered = cache.traffic(np.argsort(result.start[model.dispatch], kind="stable"))
+        if ordered.total > traffic.total * (1 + _NEGLIGIBLE):
+            traffic = ordered
+            result = schedule(model.dispatches(traffic), model.batches, chip, mode)
     return model.timeline(result, traffic)
 
 
@@ -128,6 +137,8 @@ class _Model:
         self.edges = (topology.edge_start, topology.edge_target)
         if self.merged or not kept.all():
             self.edges = compress_edges(source[kept], target[kept], len(self.block))
+        units = {plan.blocks[block].unit for block in self.works}
+        self.runs_in_program_order = len(units) == 1 and not kept.any()
         roots = np.bincount(topology.batch[changes(topology.root)])
         self.batches = Batches(
             chip.batch_cycles + roots * float(chip.stitch_cycles),

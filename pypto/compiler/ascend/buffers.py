@@ -117,7 +117,7 @@ def vector_needs(block: Block) -> VectorNeeds:
 
     def one_step(value: Value) -> int:
         whole = _whole_elements(block, value)
-        return padded(value) * min(whole, stride) // whole
+        return padded(value) * min(whole, stride) // whole if steps > 1 else padded(value)
 
     waiting = _waiting(block, storage)
     change = [0] * (len(block.ops) + 1)

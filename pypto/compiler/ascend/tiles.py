@@ -49,7 +49,7 @@ def deciding_ops(ops: Iterable[Op]) -> list[Op]:
     """The ops whose vector tile counts, largest first."""
     ops = list(ops)
     chosen = [op for op in ops if computes(op)] or [op for op in ops if op.result is None]
-    return sorted(chosen, key=lambda op: -tiled_value(op).elements)
+    return sorted(chosen or ops, key=lambda op: -tiled_value(op).elements)
 
 
 def wishes(space: Space, ops: Iterable[Op]) -> Iterator[tuple[int, int, TileSite | None]]:
