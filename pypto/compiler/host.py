@@ -10,6 +10,7 @@ import torch
 
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.compiler.space import Space
+from pypto.compiler.widening import widen_loops
 from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Op, Program
 
@@ -35,7 +36,7 @@ class HostTarget:
     threads: int = field(default_factory=torch.get_num_threads)
 
     def prepare(self, program: Program) -> Program:
-        return program
+        return widen_loops(program)
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
         return space.uncut <= 4 * _TILE_ELEMENTS

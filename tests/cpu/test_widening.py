@@ -1,0 +1,87 @@
+"""Row-at-a-time loops give the same values when many rows run at once."""
+
+import pytest
+import torch
+
+import pypto
+from pypto.backends import cpu
+from pypto.ir.errors import PyptoRtError
+from pypto.ir.interpreter import interpret
+from pypto.ir.program import Loop, walk
+
+Rows = pypto.Tensor([pypto.DYNAMIC, pypto.STATIC])
+Whole = pypto.Tensor()
+
+
+def swap_halves(row, weight):
+    return pypto.concat([row[:, 8:], weight[:1, :4], row[:, :4]], -1)
+
+
+BODIES = {
+    "norm": lambda row, weight: pypto.rms_norm(row, weight[0]),
+    "softmax": lambda row, _: pypto.softmax(row, -1),
+    "concat": swap_halves,
+    "matmul": lambda row, weight: pypto.matmul(row, weight, pypto.DT_FP32) + row,
+    "matmul on the right": lambda row, weight: pypto.transpose(
+        pypto.matmul(weight, row, pypto.DT_FP32, b_trans=True), 0, 1
+    ),
+    "reshape": lambda row, _: pypto.reshape(pypto.cumsum(pypto.reshape(row, [4, 4]), 0), [1, 16]),
+    "top": lambda row, _: pypto.topk(row, 5, -1)[0],
+    "constant": lambda _, weight: weight[:1, :] * 2.0,
+}
+
+
+def row_loop(body):
+    @pypto.jit
+    def kernel(x: Rows, weight: Whole, bounds: Whole, out: Rows):
+        for row in pypto.loop(bounds[0], bounds[1]):
+            out[row:, :] = body(x[row : row + 1, :], weight)
+
+    return kernel
+
+
+def compare(kernel, *arguments):
+    """The steps of the plan's loops, once its values have matched the interpreter's."""
+    call = kernel.trace(*arguments)
+    program, given = call.specialization.program, call.arguments
+    expected = given._replace(memory=tuple(tensor.clone() for tensor in given.memory))
+    interpret(program, expected)
+    if "cpu" not in call.specialization.built:
+        call.specialization.built["cpu"] = cpu.build(program)
+    executable = call.specialization.built["cpu"]
+    executable.launch(given)
+    torch.testing.assert_close(given.memory, expected.memory)
+    return [s.step for s in walk(executable.plan.program.body) if isinstance(s, Loop)]
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_rows_inside_and_beyond_their_tensors(name):
+    kernel, generator = row_loop(BODIES[name]), torch.Generator().manual_seed(0)
+    for rows, out_rows, bounds in (270, 270, (0, 270)), (30, 40, (3, 45)), (9, 5, (7, 2)):
+        x, weight = (torch.randn(n, 16, generator=generator) for n in (rows, 16))
+        steps = compare(kernel, x, weight, torch.tensor(bounds), torch.ones(out_rows, 16))
+        assert steps[0] > 1
+
+
+def test_a_negative_row_is_still_reported():
+    x = torch.ones(40, 16)
+    with pytest.raises(PyptoRtError, match="-2"):
+        row_loop(BODIES["softmax"])(x, x[:16].clone(), torch.tensor([-2, 30]), x.clone())
+
+
+def test_rows_that_depend_on_each_other_stay_in_order():
+    @pypto.jit
+    def running_sum(x: Whole):
+        for row in pypto.loop(1, x.shape[0]):
+            x[row:, :] = x[row - 1 : row, :] + x[row : row + 1, :]
+
+    assert compare(running_sum, torch.ones(40, 16)) == [1]
+
+
+def test_an_update_in_place_along_a_middle_axis():
+    @pypto.jit
+    def double(x: Whole):
+        for column in pypto.loop(x.shape[1]):
+            x[:, column, :] = x[:, column, :] * 2.0
+
+    assert compare(double, torch.rand(3, 40, 16)) == [40]
