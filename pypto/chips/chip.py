@@ -109,7 +109,7 @@ class Chip:
             close = difflib.get_close_matches(name, known) or list(known)
             raise ValueError(f"A chip has no figure {name!r}. Did you mean {', '.join(close)}?")
         sources = {name: text for name, text in self.sources.items() if name not in changes}
-        defaults = {"name": f"{self.arch} (modified)", "sources": sources}
+        defaults: dict[str, Any] = {"name": f"{self.arch} (modified)", "sources": sources}
         return dataclasses.replace(self, **(defaults | changes))
 
     def cores(self, unit: str) -> int:

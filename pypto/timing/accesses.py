@@ -125,7 +125,7 @@ def _indices_by_task(op: Op, untiled: Op, instances: Instances, contents: Conten
         # One spare element on each axis stands for whatever overhangs the tensor.
         table = np.full((len(instances), *(size + (size > 1) for size in value.shape)), -1)
         for row, arrays in enumerate(tape):
-            table[(row, *map(slice, arrays[number].shape))] = arrays[number]
+            table[row][tuple(map(slice, arrays[number].shape))] = arrays[number]
         clipped = (np.minimum(at, size - 1) for at, size in zip(where, table.shape, strict=True))
         result.append(table[tuple(clipped)].reshape(len(instances.tasks), -1))
     return np.array(result)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,9 @@ class Touches(NamedTuple):
     bytes: Floats
     writes: NDArray[np.bool_]
     is_argument: NDArray[np.bool_]
+
+    def rows(self, chosen: NDArray[Any]) -> Touches:
+        return Touches._make(column[chosen] for column in self)
 
 
 class Cache:
@@ -95,7 +98,7 @@ class Cache:
         is_argument = np.full(len(box), buffer.role == "argument")
         touches = Touches(boxes.who[box], cell, share, boxes.writes[box], is_argument)
         # An operand that stays in L1 is not touched at all.
-        return touches if share.all() else Touches._make(column[share > 0] for column in touches)
+        return touches if share.all() else touches.rows(share > 0)
 
     def _scatter(self, buffer: Buffer, copies: list[Copy]) -> None:
         """Charges copies whose places are unknown as if they were spread evenly."""
@@ -119,7 +122,7 @@ class Cache:
         if order is not None:
             rank[order] = np.arange(self.tasks)
         by_cell = in_order(self._all.cell, rank[self._all.task] * 2 + self._all.writes)
-        task, cell, amount, is_write, is_argument = (column[by_cell] for column in self._all)
+        task, cell, amount, is_write, is_argument = self._all.rows(by_cell)
         first = changes(cell)
         missing = (first & is_argument).astype(float)
         evicted = np.zeros(len(task))
@@ -144,7 +147,8 @@ class Cache:
             until = np.where(last, dies, np.roll(now[written], -1)) - now[written]
             evicted[written] = 1 - self._survival(np.interp(until, windows, working_set))
         missed = np.bincount(task, amount * missing * ~is_write, self.tasks)
-        return Traffic(missed + self._scattered, np.bincount(task, amount * evicted, self.tasks))
+        written_back = np.bincount(task, amount * evicted, self.tasks)
+        return Traffic(missed + self._scattered, written_back.astype(np.float64))
 
 
 def _footprint(buffer: Buffer, copies: list[Copy]) -> float:

@@ -102,7 +102,7 @@ def _row_bytes(op: Op) -> int:
             if along and all(index.shape[along.axis] == 1 for index in indices)
         ]
     length = 1
-    for stride, size in sorted((r for r in runs if isinstance(r[0], int)), key=lambda r: r[0]):
+    for stride, size in sorted((a, b) for a, b in runs if isinstance(a, int)):
         if stride == length:
             length *= size
     return max(length, 1) * op.value.dtype.bytes

@@ -176,7 +176,7 @@ def _uses(tile: CubeTile, product: Product, chip: Chip) -> tuple[BufferUse, ...]
 
 def _misalignments(tile: CubeTile, product: Product, a_transposed: bool) -> Iterator[str]:
     unit = k_fractal(product.element_bytes)
-    for axis, (inner, *outer) in zip("mkn", tile[:3], strict=True):  # type: ignore[misc]
+    for axis, (inner, *outer) in zip("mkn", tile[:3], strict=True):
         if inner % unit and (axis != "m" or a_transposed):
             yield f"the L0 size of {axis} is {inner}, and must be a multiple of {unit}"
         elif uneven := [size for size in outer if size % inner]:

@@ -9,8 +9,8 @@ from pypto.compiler.ascend.tiles import Product, cube_tile
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Alloc, Body, Loop, Op, Program, Statement, map_bodies
-from pypto.ir.scalars import Var
-from pypto.ir.values import Buffer, Region, Value
+from pypto.ir.scalars import Scalar, Var
+from pypto.ir.values import Buffer, Region, Value, View
 
 SPLIT_K_LOOP = "split K"
 
@@ -38,8 +38,9 @@ def _split(op: Op, matmul: prim.Matmul, length: int) -> Iterator[Statement]:
     body: list[Statement] = []
 
     def window(operand: Value, axis: int) -> Value:
-        offsets, shape, valid = [0] * rank, list(operand.shape), list(operand.valid)
-        offsets[axis], shape[axis] = part * length, length  # type: ignore[call-overload]
+        offsets: list[Scalar] = [0] * rank
+        shape, valid = list(operand.shape), list(operand.valid)
+        offsets[axis], shape[axis] = part * length, length
         valid[axis] = scalars.clamp(valid[axis] - part * length, length)
         piece = Value(tuple(shape), operand.dtype, tuple(valid), operand.name)
         body.append(Op(prim.Window(tuple(offsets)), (operand,), piece, origin))
@@ -59,7 +60,7 @@ def _split(op: Op, matmul: prim.Matmul, length: int) -> Iterator[Statement]:
     yield Loop(part, 0, parts, 1, tuple(body), origin.source, SPLIT_K_LOOP, parallel=True)
 
     stacked = Value((parts, *result.shape), result.dtype, (parts, *result.valid))
-    view = partial.view.dense(partial, stacked.shape, result.dtype)
+    view = View.dense(partial, stacked.shape, result.dtype)
     total = Value((1, *result.shape), result.dtype, (1, *result.valid))
     yield Op(prim.Load(Region(view, (0, 0, *rest), stacked.valid)), (), stacked, origin)
     yield Op(prim.Reduce("sum", 0), (stacked,), total, origin)
