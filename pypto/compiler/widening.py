@@ -238,7 +238,9 @@ class _Widener:
             self.values[value] = self._layout(op, rows, [axis, *inner])
         else:
             x = self._lifted(op, value, repeated=True)
-            self._emit(op, wide, [self._layout(op, x, [0 if a == axis else a + 1 for a in axes])], None)
+            self._emit(
+                op, wide, [self._layout(op, x, [0 if a == axis else a + 1 for a in axes])], None
+            )
 
 
 def _region(op: Op) -> Region:

@@ -131,7 +131,7 @@ class RandomProgram(Builder):
     """Every primitive over ragged shapes. All numbers are small integers, so results are exact."""
 
     DTYPES = (FP32, FP32, FP32, FP16, BF16, FP64, INT8, UINT8, INT16, INT32, INT64)
-    SIZES = (1, 1, 2, 3, 4, 7, 8, 16, 17, 32, 40, 64, 100, 130, 300)
+    SIZES = (1, 1, 2, 3, 4, 7, 8, 16, 17, 32, 33, 40, 64, 65, 100, 130, 300)
 
     def __init__(self, seed, steps=8):
         super().__init__()

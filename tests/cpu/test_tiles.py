@@ -10,7 +10,7 @@ from pypto.backends.cpu import machine
 from pypto.backends.cpu.control import KernelWriter
 from pypto.ir import dtypes
 from pypto.ir import primitives as prim
-from pypto.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT32, INT64, UINT64
+from pypto.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT8, INT16, INT32, INT64, UINT64
 from pypto.ir.errors import PyptoRtError
 from pypto.ir.program import Arguments
 from tests.cpu.programs import SOURCE, Builder, RandomProgram, replaced
@@ -133,7 +133,7 @@ def test_a_long_sum_needs_no_scratch(monkeypatch):
 @pytest.mark.parametrize("number", [-0.0, 1e-40, 70000.0, math.nan, 2**40 + 1, -1])
 def test_constants_convert_as_casts(number):
     b = Builder()
-    for dtype in (FP16, BF16, FP32, FP64, INT32, INT64, UINT64, BOOL):
+    for dtype in (FP16, BF16, FP32, FP64, INT8, INT16, INT32, INT64, UINT64, BOOL):
         constant = b.op(prim.Fill(number), [], (5,), dtype)
         b.output(b.apply("bitcast", constant, dtype=INT32) if dtype is FP32 else constant)
     b.check()
@@ -154,6 +154,16 @@ def test_a_wild_index_is_reported(columns, index, scatters):
     with pytest.raises(PyptoRtError, match=f"index {index} is out of range .* size 9") as caught:
         cpu.build(b.program()).launch(b.arguments())
     assert caught.value.source == SOURCE
+
+
+@pytest.mark.parametrize("length", [3, 17, 18, 31, 33, 65])
+def test_narrowing_stores_stop_at_the_end_of_a_row(length):
+    b = Builder()
+    for source, target in (FP32, BF16), (FP32, FP16), (INT32, INT8), (INT64, INT16), (FP32, BOOL):
+        x = b.input(torch.arange(2 * length).reshape(2, length).to(source.torch))
+        narrow = b.apply("cast", x, dtype=target)
+        b.store(narrow, b.buffer(torch.ones(2, length + 3, dtype=target.torch)))
+    b.check()
 
 
 def test_a_tile_reads_before_it_writes():

@@ -155,6 +155,7 @@ class Vectors:
         if stride == 1 or x.width == 1:
             pointer = self.f.pointer(address)
             if mask:
+                mask = self.binary("and", mask, self._hidden_truth(x.width))
                 arguments = (x.type, x.register), ("ptr", pointer), (mask.type, mask.register)
                 self._masked("store", "void", x.dtype, arguments)
             else:
@@ -202,6 +203,17 @@ class Vectors:
         x = self.cast(x, UINT8) if x.dtype is BOOL else x
         arguments = ((x.type, x.register), *self._places(address, offsets, x.dtype, mask))
         self._masked("scatter", "void", x.dtype, arguments)
+
+    def _hidden_truth(self, width: int) -> Vector:
+        """All lanes, unknown to LLVM 22.
+
+        Where it sees that a narrowing store's mask has one lane, it stores the wide element.
+        """
+        bits = f"i{width}"
+        ones = self.f.value('call i64 asm "", "=r,0"(i64 -1) nounwind memory(none)', 0)
+        if width != 64:
+            ones = self.f.value(f"{'trunc' if width < 64 else 'sext'} i64 {ones} to {bits}", 0)
+        return Vector(self.f.value(f"bitcast {bits} {ones} to <{width} x i1>", 0), BOOL, width)
 
     def _strided(self, stride: Scalar, width: int) -> Vector:
         steps = self.sequence(0, INT64, width)
