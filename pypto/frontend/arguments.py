@@ -76,7 +76,7 @@ def _as_torch(item: Any, name: str) -> torch.Tensor:
             )
     if not isinstance(item, torch.Tensor) or item.layout is not torch.strided:
         fail(
-            f"The argument `{name}` must be a dense torch tensor or a NumPy array, not {item!r:.80}."
+            f"The argument `{name}` must be a dense torch tensor or NumPy array, not {item!r:.80}."
         )
     return item.detach()
 

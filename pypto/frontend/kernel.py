@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from pypto import virtual_npu
 from pypto.frontend import rewritten
@@ -113,42 +114,29 @@ class JitCallableWrapper:
         return JitCallableWrapper, (self._function, self._options, {})
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        if active.get() is not None and args and isinstance(args[0], Tensor):
+        if is_dynamo_compiling():
+            # torch.compile must not trace the tracer; the graph breaks here instead.
+            torch.compiler.disable(self.__call__)(*args, **kwargs)
+        elif active.get() is not None and args and isinstance(args[0], Tensor):
             with options.options(**self._options):
                 rewritten.prepare(self._function)(*args, **kwargs)
-            return
-        try:
-            call, binding, written, tensors = self._resolve(args, kwargs)
-            if binding.device == "cpu" and not binding.copied:
-                torch._C._increment_version(
-                    [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
-                )
-                launch(call)
-            else:
-                self._launch_indirectly(call, binding, written, tensors)
-        except PyptoError as error:
-            # The error names the user's line; our frames would only bury it.
-            raise error.with_traceback(None) from error.__cause__
+        else:
+            try:
+                call, binding, written, tensors = self._resolve(args, kwargs)
+                # So that autograd sees the writes as in-place changes.
+                changed = [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
+                torch._C._increment_version(changed)
+                if binding.device == "cpu" and not binding.copied:
+                    launch(call)
+                else:
+                    _launch_indirectly(call, binding, written)
+            except PyptoError as error:
+                # The error names the user's line; our frames would only bury it.
+                raise error.with_traceback(None) from error.__cause__
 
     def trace(self, *args: Any, **kwargs: Any) -> Call:
         """Checks the arguments and traces if needed, without launching."""
         return self._resolve(args, kwargs)[0]
-
-    def _launch_indirectly(
-        self, call: Call, binding: Binding, written: list[int], tensors: Sequence[Any]
-    ) -> None:
-        def run() -> None:
-            for position, original in binding.copied:
-                if isinstance(original, torch.Tensor):  # It may have changed since a capture.
-                    binding.memory[binding.layouts[position].buffer].copy_(original)
-            launch(call)
-            copy_back(binding, written)
-
-        torch._C._increment_version(
-            [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
-        )
-        if not (binding.device == "virtual" and virtual_npu.capture(run)):
-            run()
 
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -199,15 +187,16 @@ class JitCallableWrapper:
     ) -> _CallShape:
         constants = self._signature.bind_constants(rest, kwargs)
         pairs = zip(self._signature.tensors.items(), binding.layouts, strict=True)
-        matches = [match(name, declared, Layout(*layout)) for (name, declared), layout in pairs]
+        matches = [
+            match(name, declared, Layout(*layout), binding.layouts.index(layout))
+            for (name, declared), layout in pairs
+        ]
         parameters = tuple(matched for matched, _ in matches)
         if len(self._signatures) >= _MAX_SIGNATURES or len(self._call_shapes) >= _MAX_CALL_SHAPES:
             self._call_shapes.clear()
             for old in list(self._signatures)[: -_MAX_SIGNATURES // 2]:
                 self._signatures.pop(old, None)
-        # Views of one buffer count as one only while their dynamic sizes agree too.
-        twins = tuple(binding.layouts.index(layout) for layout in binding.layouts)
-        variants = self._signatures.setdefault((parameters, twins, freeze(constants)), [])
+        variants = self._signatures.setdefault((parameters, freeze(constants)), [])
         shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {})
         self._call_shapes[key] = shape
         return shape
@@ -280,6 +269,22 @@ class JitCallableWrapper:
         trace.check_outputs(program, self._source.function)
         check_initialised(program)
         return program, trace
+
+
+def _launch_indirectly(call: Call, binding: Binding, written: list[int]) -> None:
+    """Launches through copies of strided arguments, or leaves it to an NPU graph's replay."""
+
+    def run() -> None:
+        launch(call)
+        copy_back(binding, written)
+
+    def replay() -> None:
+        for position, original in binding.copied:
+            binding.memory[binding.layouts[position].buffer].copy_(original)
+        run()
+
+    if not (binding.device == "virtual" and virtual_npu.capture(replay)):
+        run()
 
 
 def jit(

@@ -88,9 +88,13 @@ class Matched(NamedTuple):
     buffer: int
     start: int
     strides: tuple[int, ...] | None
+    twin: int
+    """The first parameter that is the very same tensor, dynamic sizes included."""
 
 
-def match(name: str, declared: Declaration, layout: Layout) -> tuple[Matched, tuple[int, ...]]:
+def match(
+    name: str, declared: Declaration, layout: Layout, twin: int
+) -> tuple[Matched, tuple[int, ...]]:
     """Checks an argument against its annotation. Also gives the argument's sizes."""
     shape = tuple(layout.shape) or (1,)
     entries = [entry for entry in declared.shape if entry is not ...]
@@ -116,7 +120,7 @@ def match(name: str, declared: Declaration, layout: Layout) -> tuple[Matched, tu
         if not isinstance(size, int | StatusType) and dtype not in NIBBLES:
             sizes[axis] = size
     found = TileOpFormat.TILEOP_NZ if layout.is_nz else TileOpFormat.TILEOP_ND
-    place = layout.buffer, layout.start, layout.strides
+    place = layout.buffer, layout.start, layout.strides, twin
     return Matched(name, tuple(sizes), dtype, declared.format or found, *place), shape
 
 

@@ -70,7 +70,7 @@ def _matched(tensor: Tensor, position: int, buffer: int) -> Matched:
     if tensor.dtype in NIBBLES and isinstance(sizes[-1], int):
         sizes[-1] //= 2
     name = tensor.name or f"arg{position}"
-    return Matched(name, tuple(sizes), tensor.dtype, tensor.format, buffer, 0, None)
+    return Matched(name, tuple(sizes), tensor.dtype, tensor.format, buffer, 0, None, buffer)
 
 
 @contextlib.contextmanager

@@ -11,10 +11,9 @@ from typing import Any
 from pypto.compiler.dead_code import remove_dead_code
 from pypto.frontend import sources
 from pypto.frontend.parameters import Matched
-from pypto.ir import primitives as prim
 from pypto.ir.dtypes import UINT8
 from pypto.ir.errors import FeError, PyptoError, PyptoGeneralError
-from pypto.ir.program import Op, Parameter, Program, all_ops, reads, walk
+from pypto.ir.program import Op, Parameter, Program, all_ops, reads, source_of, walk
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.source import Source
 from pypto.ir.values import Buffer, View, row_major
@@ -154,19 +153,15 @@ def _unpack(packed: View) -> View:
 def check_initialised(program: Program) -> None:
     """Refuses a program whose results need a local tensor that nothing writes."""
     for statement in walk(program.body):
-        for view in reads(statement):
-            if view.buffer.role == "local" and view.buffer not in program.written:
-                is_op = isinstance(statement, Op)
-                if (
-                    is_op
-                    and isinstance(statement.primitive, prim.Load)
-                    and 0 in statement.primitive.region.extent
-                ):
-                    continue
+        if isinstance(statement, Op) and 0 in statement.value.shape:
+            continue
+        for buffer in (view.buffer for view in reads(statement)):
+            if buffer.role == "local" and buffer not in program.written:
+                name = f"`{buffer.name}`" if buffer.name else "A declared tensor"
                 raise FeError(
-                    f"{f'`{view.buffer.name}`' if view.buffer.name else 'A declared tensor'} is read "
-                    "here but never written. Start it with pypto.zeros or pypto.full, or make it a parameter.",
-                    statement.origin.source if isinstance(statement, Op) else statement.source,
+                    f"{name} is read here but never written. Start it with pypto.zeros or "
+                    "pypto.full, or make it a parameter.",
+                    source_of(statement),
                 )
 
 

@@ -22,6 +22,7 @@ from pypto.ir.program import (
     ReadScalar,
     Statement,
     WriteScalar,
+    source_of,
 )
 from pypto.ir.scalars import Apply, Scalar, Sum, Var
 from pypto.ir.source import Source
@@ -126,7 +127,7 @@ class _Printer:
         self.short = outer
 
     def statement(self, statement: Statement) -> None:
-        self.source = statement.origin.source if isinstance(statement, Op) else statement.source
+        self.source = source_of(statement)
         match statement:
             case Op():
                 self.op(statement)

@@ -219,6 +219,10 @@ class Arguments(NamedTuple):
     sizes: tuple[int, ...] = ()
 
 
+def source_of(statement: Statement) -> Source:
+    return statement.origin.source if isinstance(statement, Op) else statement.source
+
+
 def bodies(statement: Statement) -> tuple[Body, ...]:
     if isinstance(statement, Loop):
         return (statement.body,)

@@ -17,6 +17,7 @@ from pypto.ir.program import (
     bodies,
     reads,
     scalars_of,
+    source_of,
     writes,
 )
 from pypto.ir.scalars import variables
@@ -33,7 +34,7 @@ def verify(program: Program, stage: str) -> None:
             if problem := _problem(statement, visible) or (
                 not defined.isdisjoint(made) and "something is defined twice"
             ):
-                source = statement.origin.source if isinstance(statement, Op) else statement.source
+                source = source_of(statement)
                 raise PassError(f"A bug in pypto: at the stage `{stage}`, {problem}.", source)
             defined.update(made)
             inner = bodies(statement)

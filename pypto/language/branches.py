@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -13,7 +14,7 @@ from pypto.ir.scalars import Scalar
 from pypto.language import options
 from pypto.language.builder import Draft, Scope, current
 from pypto.language.contents import Declared, Unusable
-from pypto.language.joints import Joint, Number, Seen, assign, kind_of
+from pypto.language.joints import Array, Joint, Number, Seen, assign, kind_of
 from pypto.language.places import UNBOUND, Place, Snapshot
 from pypto.language.symbolic import SymbolicScalar
 from pypto.language.tensor import Tensor
@@ -62,7 +63,7 @@ class Arms:
         self.snapshot.close()
         self.scopes[0].splice()
 
-    def join(self, statement: Draft | Scope, conditions: list[Scalar]) -> None:
+    def join(self, statement: Draft, conditions: list[Scalar]) -> None:
         """Appends `statement`, which holds the arms, and updates every place that one changed."""
         self.snapshot.restore()
         self.snapshot.close()
@@ -86,6 +87,8 @@ class Arms:
                 if self.builder.sees_all((a, b, *conditions)):
                     results[place] = SymbolicScalar.of(scalars.select(conditions[0], a, b))
                     continue
+            if isinstance(kind, Array) and any(self._is_borrowed(one.item, old) for one in each):
+                kind = replace(kind, is_copy=True)
             joints[place] = Joint(kind, place, old if place.is_slot else None)
         for scope, arm in zip(self.scopes, seen, strict=True):
             with self.builder.at(scope):
@@ -94,6 +97,10 @@ class Arms:
         results.update((place, joint.read()) for place, joint in joints.items())
         for place, item in results.items():
             place.set(item)
+
+    def _is_borrowed(self, item: object, old: object) -> bool:
+        """Whether a place was given a tensor that already had a life of its own."""
+        return isinstance(item, Tensor) and item is not old and item.id < self.snapshot.serial
 
     def _carry_through_loops(self, place: Place, conditions: list[Scalar]) -> None:
         """Marks a place that may keep its value from an earlier iteration.
@@ -109,7 +116,7 @@ class Arms:
 
 
 class Branch:
-    """An `if` statement in rewritten code: `if b.then: ...`, `if b.otherwise(): ...`, `b.finish()`."""
+    """An `if` in rewritten code: `if b.then: ...`, `if b.otherwise(): ...`, `b.finish()`."""
 
     then = True
 

@@ -31,7 +31,7 @@ MAX_OPS = 200_000
 class Draft(NamedTuple):
     """A loop or branch whose bodies can still be added to: `make(*bodies)` finishes it."""
 
-    make: Callable[..., Statement]
+    make: Callable[..., Statement | Body]
     scopes: Sequence[Scope]
 
 
@@ -40,7 +40,7 @@ class Scope:
     """A body under construction."""
 
     parent: Scope | None
-    statements: list[Statement | Draft | Scope] = field(default_factory=list)
+    statements: list[Statement | Draft] = field(default_factory=list)
     is_open: bool = False
     is_abandoned: bool = False
     is_spliced: bool = False
@@ -65,10 +65,8 @@ class Scope:
     def finish(self) -> Body:
         body: list[Statement] = []
         for item in self.statements:
-            if isinstance(item, Draft):
-                body.append(item.make(*(scope.finish() for scope in item.scopes)))
-            else:
-                body += item.finish() if isinstance(item, Scope) else [item]
+            made = item.make(*map(Scope.finish, item.scopes)) if isinstance(item, Draft) else item
+            body += made if isinstance(made, tuple) else [made]
         return tuple(body)
 
 
@@ -85,8 +83,6 @@ class Builder:
         """The sizes that `frontend.dynamic` symbols stand for."""
         self.shared: set[Buffer] = set()
         """Buffers that more than one tensor sees, so that a move must write through."""
-        self.copies: set[Buffer] = set()
-        """Buffers that hold a copy of one of several shared ones: a write would be lost."""
         self.assigned: dict[tuple[str, str], tuple[Value, Source]] = {}
         """By function and variable name, the last tensor assigned."""
         self.written: set[Buffer] = set()
@@ -102,12 +98,13 @@ class Builder:
         self.pending: PyptoError | None = None
         """A mistake found where raising is impossible, such as a `break` out of a loop."""
         self._escaped: dict[Any, Any] = {}
+        self._elements: dict[Buffer, dict[tuple[View, Scalars], Var]] = {}
         self._ops = 0
 
     def source(self) -> Source:
         return self.operation[1] if self.operation else user_source(self.outermost)
 
-    def append(self, statement: Statement | Draft | Scope) -> None:
+    def append(self, statement: Statement | Draft) -> None:
         if self.pending:
             raise self.pending
         self.scope.statements.append(statement)
@@ -140,7 +137,7 @@ class Builder:
         return buffer.view
 
     def check(self, condition: Scalar, message: str, *values: Scalar) -> None:
-        """Fails with `message.format(*values)`: now if the condition is constant, else at launch."""
+        """Fails with `message.format(*values)`: now for a constant condition, else at launch."""
         if isinstance(condition, int):
             if not condition:
                 fail(message.format(*values))
@@ -156,12 +153,19 @@ class Builder:
         self.check(inside, message, index, size)
 
     def read(self, view: View, indices: Scalars, name: str, limits: tuple[int, int]) -> Var:
-        var = self.define(Var(name, *limits))
-        self.append(ReadScalar(var, view, indices, self.source()))
-        return var
+        # Reading twice gives one variable, so that `t[i] + 4 - t[i]` is a constant.
+        known = self._elements.setdefault(view.buffer, {})
+        if (view, indices) not in known:
+            known[view, indices] = var = self.define(Var(name, *limits))
+            self.append(ReadScalar(var, view, indices, self.source()))
+        return known[view, indices]
+
+    def note_write(self, view: View) -> None:
+        self.written.add(view.buffer)
+        self._elements.pop(view.buffer, None)
 
     def write(self, view: View, indices: Scalars, value: Scalar) -> None:
-        self.written.add(view.buffer)
+        self.note_write(view)
         self.append(WriteScalar(view, indices, value, self.source()))
 
     def cell(self, name: str) -> View:
@@ -183,6 +187,7 @@ class Builder:
         for entered in scope.chain():
             entered.is_open = True
         self.scope = scope
+        self._elements.clear()
 
     def sees(self, thing: Value | Buffer | Expr) -> bool:
         return thing in self.owners and self.owners[thing].home.is_open

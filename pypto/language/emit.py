@@ -238,21 +238,12 @@ def load(
     return value
 
 
-def _writable(view: View) -> View:
-    if view.buffer in current().copies:
-        fail(
-            f"`{view.buffer.name}` stands for one of several tensors, chosen at run time, so it "
-            "can only be read. Write to each tensor inside its own branch."
-        )
-    current().written.add(view.buffer)
-    return view
-
-
 def store(
     x: Value, view: View, offsets: Sequence[Scalar] | None = None, accumulate: bool = False
 ) -> None:
     """Writes the valid box of `x`, clipped to the view."""
-    current().op(prim.Store(_region(_writable(view), offsets, x.valid), accumulate), (x,), None)
+    current().note_write(view)
+    current().op(prim.Store(_region(view, offsets, x.valid), accumulate), (x,), None)
 
 
 def spill(x: Value) -> View:
@@ -302,4 +293,5 @@ def scatter(
 ) -> None:
     """Writes the valid box of `x`. Index values have its rank, and broadcast to its shape."""
     along, indices = _addressing(coordinates, x.shape, x.valid)
-    current().op(prim.Scatter(_writable(view), along, combine, strict), (x, *indices), None)
+    current().note_write(view)
+    current().op(prim.Scatter(view, along, combine, strict), (x, *indices), None)

@@ -99,6 +99,7 @@ def kind_of(options: Sequence[Seen]) -> Kind:
     first = options[0].item
     if isinstance(first, Tensor) and all(seen.item is first for seen in options):
         return Same(first)
+    blanks = [Seen.of(UNBOUND) for seen in options if seen.is_blank]
     options = [seen for seen in options if not seen.is_blank] or options[:1]
     items = [seen.item for seen in options]
     first = items[0]
@@ -112,7 +113,8 @@ def kind_of(options: Sequence[Seen]) -> Kind:
     if any(type(item) is not type(first) for item in items):
         return Clash()
     if isinstance(first, list | tuple) and len({len(seen.parts) for seen in options}) == 1:
-        parts = tuple(map(kind_of, zip(*(seen.parts for seen in options), strict=True)))
+        columns = zip(*(seen.parts for seen in options), strict=True)
+        parts = tuple(kind_of([*column, *blanks]) for column in columns)
         return Same(first) if all(isinstance(p, Same) for p in parts) else Group(type(first), parts)
     plain = isinstance(first, float | str)
     return Same(first) if all(x is first or (plain and x == first) for x in items) else Clash()
@@ -130,7 +132,8 @@ def _tensor_kind(options: Sequence[Seen]) -> Kind:
     sizes = [set(axis) for axis in zip(*(x.valid for x in every), strict=True)]
     valid = tuple(s.pop() if len(s) == 1 and builder.sees_all(s) else None for s in sizes)
     buffers = {x.view.buffer for x in every if isinstance(x, Stored)}
-    return Array(first.shape, first.dtype, valid, bool(buffers & (builder.shared | builder.copies)))
+    is_copy = any(getattr(seen.item, "is_copy", False) for seen in options)
+    return Array(first.shape, first.dtype, valid, is_copy or bool(buffers & builder.shared))
 
 
 class Joint:
@@ -179,7 +182,6 @@ class Joint:
 
         def write() -> None:
             if source:
-                builder.copies.discard(self.view.buffer)
                 held.copy(source, self.view)
             for axis, cell in self.cells.items():
                 builder.write(cell, (0,), valid[axis])
@@ -202,12 +204,12 @@ class Joint:
                 box = tuple(
                     self._valid(a, shape[a]) if v is None else v for a, v in enumerate(valid)
                 )
-                if is_copy:
-                    builder.copies.add(self.view.buffer)
+                stored = Stored(self.view, box)
                 if self.place.is_slot:
-                    return Stored(self.view, box)
-                tensor = Tensor.holding(Stored(self.view, box))
-                tensor.name = name
+                    return stored
+                # Other names may keep this tensor, and must not see the joint's later contents.
+                tensor = Tensor.holding(held.read(stored) if held.static_shape(stored) else stored)
+                tensor.name, tensor.is_copy = name, is_copy
                 return tensor
         return Unusable(
             f"`{name or 'This tensor'}` depends on a run-time loop or branch, which can vary only "

@@ -103,8 +103,9 @@ def assemble(*operands: Any, parallel: bool = False) -> None:
 
 @operation
 def move(self: Tensor, other: Tensor) -> None:
-    """Replaces this tensor's value with `other`'s. A parameter is written to the caller's memory."""
+    """Replaces this tensor's value with `other`'s; for a parameter, in the caller's memory."""
     source = require_tensor(other, "the value").settled()
+    self.require_writable()
     builder, before = current(), self.contents
     own = before.stored if isinstance(before, Declared) else before
     if isinstance(own, Stored) and own.view.buffer in builder.shared:
@@ -158,9 +159,11 @@ def reshape(
     """
     sizes = _complete(to_scalars(shape, "reshape: shape"), require_tensor(input, "input"))
     if inplace:
-        alias = held.reinterpret(input.memory().view, sizes)
+        alias = held.reinterpret(input.stored().view, sizes)
         current().shared.add(alias.buffer)
-        return Tensor.holding(Stored(alias, sizes))
+        result = Tensor.holding(Stored(alias, sizes))
+        result.is_copy = input.is_copy
+        return result
     if not all(isinstance(size, int) for size in sizes):
         fail(
             f"reshape() requires integer shape when using non-inplace reshape, but got "

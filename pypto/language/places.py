@@ -84,7 +84,7 @@ def _inner_containers(item: Any) -> Iterator[list[Any] | dict[Any, Any]]:
 
 
 class Snapshot:
-    """The places that can be reached from a frame or a dict, as they are now. Open until `close`."""
+    """The places that a frame or a dict can reach, as they are now. Open until `close`."""
 
     def __init__(self, names: FrameType | dict[str, Any]) -> None:
         self.serial = next(serials)

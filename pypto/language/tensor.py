@@ -71,6 +71,8 @@ class Tensor:
     """The memory given to `from_torch`."""
     format = TileOpFormat.TILEOP_ND
     name = ""
+    is_copy = False
+    """Holds a copy of one of several tensors, chosen at run time: a write would miss them."""
     _cache_policies: frozenset[CachePolicy] = frozenset()
 
     def __init__(
@@ -132,6 +134,17 @@ class Tensor:
 
     def memory(self) -> Stored:
         """The tensor's own memory, to write in place. A value is first copied to a buffer."""
+        self.require_writable()
+        return self.stored()
+
+    def require_writable(self) -> None:
+        if self.is_copy:
+            fail(
+                f"`{self.name}` stands for one of several tensors, chosen at run time, so it can "
+                "only be read. Write to each tensor inside its own branch."
+            )
+
+    def stored(self) -> Stored:
         contents = self.settled()
         if isinstance(contents, Value):
             view = held.allocate(self.name or contents.name, contents.shape, contents.dtype)

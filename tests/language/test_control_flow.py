@@ -293,3 +293,31 @@ def test_what_has_no_meaning_is_refused_at_its_line(function, kind, message, lin
     assert type(caught.value) is kind
     assert message in str(caught.value)
     assert line in str(caught.value)
+
+
+def test_a_tuple_of_tensors_may_be_bound_under_a_branch(run):
+    @pypto.jit
+    def count(n: ANY, out: ANY):
+        for r in pypto.loop(3):
+            if n[r] > 0:
+                for _ in pypto.loop(2):
+                    state = (pypto.tensor([1]),)
+                    for _ in pypto.loop(n[r]):
+                        state[0][:] = state[0] + 1.0
+                    out[r:] = state[0]
+
+    out = torch.zeros(3)
+    run(count, ints(2, 0, 5), out)
+    assert out.tolist() == [2, 0, 5]
+
+
+def test_an_element_is_read_again_only_after_a_write(run):
+    @pypto.jit
+    def advance(at: ANY, x: ANY, out: ANY):
+        out[0:] = x[at[0] : at[0] + 2]
+        at[0] = at[0] + 3
+        out[2:] = x[at[0] : at[0] + 2]
+
+    out = torch.zeros(4)
+    run(advance, ints(1), torch.arange(8.0), out)
+    assert out.tolist() == [1, 2, 4, 5]
