@@ -123,6 +123,11 @@ class _Fuser:
     def groups(self) -> Iterator[list[Op]]:
         for op in self.ops:
             self._add(op)
+        for op in self.ops:
+            group = self.group_of[op].now()
+            others = {self.group_of[producer].now() for producer in self._producers(op)} - {group}
+            for candidate in self._latest_first(others):
+                self._try(candidate, group)
         done: set[_Group] = set()
         stack = [self.group_of[op].now() for op in reversed(self.ops)]
         while stack:
@@ -140,15 +145,22 @@ class _Fuser:
         for buffer in {view.buffer for view in reads(op) + writes(op)}:
             self.conflicts[op] += [other for other in self.accesses[buffer] if conflict(other, op)]
             self.accesses[buffer].append(op)
-        producers = [self.definitions[x] for x in op.operands if x in self.definitions]
+        producers = self._producers(op)
         self.group_of[op] = group = _Group([op])
         group.after = {self.group_of[other].now() for other in producers + self.conflicts[op]}
         for earlier in group.after:
             earlier.followers += 1
         for producer in producers:
             own = self.group_of[producer].now()
-            private = producer in self.is_plain and self.uses[producer.value] == 1
-            if private and self._is_legal(own, group) and not self._overlaps([*own.ops, op]):
+            if (
+                self.uses[producer.value] == 1
+                and (
+                    producer in self.is_plain
+                    or self._continues(producer, op, len(own.ops) + len(group.ops))
+                )
+                and self._is_legal(own, group)
+                and not self._overlaps([*own.ops, op])
+            ):
                 self._merge(own, group)
         if _is_source(op) or (
             isinstance(op.primitive, prim.Layout)
@@ -156,8 +168,21 @@ class _Fuser:
             and producers[0] in self.is_plain
         ):
             self.is_plain.add(op)
-        for candidate in self._latest_first({self.group_of[p].now() for p in producers} - {group}):
-            self._try(candidate, group)
+
+    def _producers(self, op: Op) -> list[Op]:
+        return [self.definitions[x] for x in op.operands if x in self.definitions]
+
+    def _continues(self, first: Op, second: Op, size: int) -> bool:
+        """Whether two ops are a step of an elementwise chain, which every target wants fused."""
+        return (
+            isinstance(first.primitive, prim.Elementwise)
+            and isinstance(second.primitive, prim.Elementwise)
+            and first.value.shape == second.value.shape
+            and first.origin.settings is second.origin.settings
+            and size <= _MAX_BLOCK_OPS // 2
+            # What follows a matmul may belong with it instead.
+            and not any(isinstance(op.primitive, prim.Matmul) for op in self._producers(first))
+        )
 
     def _overlaps(self, ops: Sequence[Op]) -> list[tuple[Op, Op]]:
         members = set(ops)

@@ -15,7 +15,7 @@ from pypto.frontend.call import Device
 from pypto.language.builder import fail
 from pypto.language.tensor import Tensor
 
-_NZ = 29
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 class Layout(NamedTuple):
@@ -42,22 +42,28 @@ class Binding(NamedTuple):
 
 
 def bind(tensors: tuple[Any, ...], names: Sequence[str]) -> Binding:
-    """Separate contiguous CPU tensors, the usual case, take a microsecond or two."""
-    layouts, spans = [], []
-    for position, tensor in enumerate(tensors):
-        if type(tensor) is not torch.Tensor or not (
+    """Contiguous CPU tensors that are apart or the very same, the usual case, take a short cut."""
+    layouts: list[Any] = []
+    memory: list[torch.Tensor] = []
+    buffers: dict[int, Any] = {}
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or not (
             tensor.is_cpu and tensor.layout is torch.strided and tensor.is_contiguous()
         ):
             return _bind_any(tensors, names)
-        layouts.append((tensor.shape, tensor.dtype, position))
-        spans.append((tensor.data_ptr(), tensor.nbytes))
-    spans.sort()
-    end = 0
-    for start, size in spans:
-        if start < end or not start:
+        layout = (tensor.shape, tensor.dtype, len(memory))
+        first = buffers.setdefault(tensor.data_ptr(), layout)
+        if first is layout:
+            memory.append(tensor)
+        elif first[:2] != layout[:2]:
             return _bind_any(tensors, names)
-        end = start + size
-    return Binding(tuple(layouts), tensors)
+        layouts.append(first)
+    end = 1  # An empty tensor's address may be 0.
+    for start in sorted(buffers):
+        if start < end:
+            return _bind_any(tensors, names)
+        end = start + memory[buffers[start][2]].nbytes
+    return Binding(tuple(layouts), tuple(memory))
 
 
 def _as_torch(item: Any, name: str) -> torch.Tensor:
@@ -160,7 +166,8 @@ def _bind_any(given: Sequence[Any], names: Sequence[str]) -> Binding:
                 len(memory) - 1,
                 tensor.data_ptr() - base if shares else 0,
                 tensor.stride() if shares and not tensor.is_contiguous() else None,
-                isinstance(item, torch.Tensor) and virtual_npu.format_of(item) == _NZ,
+                isinstance(item, torch.Tensor)
+                and virtual_npu.format_of(item) == virtual_npu.Format.FRACTAL_NZ,
             )
             if _overlaps_itself(tensor):
                 unwritable[at] = "its elements share memory, as after `expand`"

@@ -19,6 +19,7 @@ from pypto.language.callers import is_users, is_users_class
 from pypto.language.symbolic import SymbolicScalar
 
 _MISSING = object()
+_MAX_DEPTH = 12  # Deeper than this, an object probably contains itself.
 _PLAIN = frozenset((int, bool, str, bytes, type(None)))
 
 
@@ -44,34 +45,54 @@ def _contents(array: np.ndarray | torch.Tensor) -> Hashable:
     return array.dtype, array.shape, flat.view(torch.uint8).numpy().tobytes()
 
 
-def _attributes(item: object) -> Mapping[str, Any] | None:
-    """The fields of a user's object, if that is what `item` is."""
-    if isinstance(item, type) or not (
-        isinstance(item, SimpleNamespace) or is_users_class(type(item))
-    ):
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: type) -> tuple[str, ...] | None:
+    """The slots of a user's class; None for any other class."""
+    if issubclass(kind, type) or not (kind is SimpleNamespace or is_users_class(kind)):
         return None
-    slots = (name for kind in type(item).__mro__ for name in getattr(kind, "__slots__", ()))
-    return {name: getattr(item, name, None) for name in slots} | getattr(item, "__dict__", {})
+    return tuple(name for base in kind.__mro__ for name in getattr(base, "__slots__", ()))
 
 
-def freeze(item: Any, depth: int = 0) -> Hashable:
+def _attributes(item: Any) -> Mapping[str, Any] | None:
+    """The fields of a user's object, if that is what `item` is."""
+    slots = _slots(type(item))  # type: ignore[arg-type]
+    if slots is None:
+        return None
+    fields = getattr(item, "__dict__", {})
+    return {name: getattr(item, name, None) for name in slots} | fields if slots else fields
+
+
+@functools.lru_cache(maxsize=1024)
+def _freezer(kind: type) -> Callable[[Any, int], Hashable]:
+    if kind in _PLAIN or issubclass(kind, enum.Enum | int | str):
+        return lambda item, _: (kind, item)
+    if issubclass(kind, float):
+        return lambda item, _: (kind, item.hex())
+    if issubclass(kind, complex | np.generic | range | torch.dtype):
+        return lambda item, _: (kind, repr(item))
+    if issubclass(kind, SymbolicScalar):
+        return lambda item, _: (kind, item.scalar)
+    if issubclass(kind, np.ndarray | torch.Tensor):
+        return lambda item, _: _contents(item)
+    if issubclass(kind, list | tuple | set | frozenset):
+        return lambda item, depth: (kind, freeze(item, depth))
+    if issubclass(kind, dict):
+        return lambda item, depth: (kind, freeze((*item, *item.values()), depth))
+    if _slots(kind) is None:
+        return lambda item, _: _Identity(item)
+
+    def freeze_fields(item: object, depth: int) -> Hashable:
+        fields = _attributes(item) or {}
+        return kind, *fields, freeze(fields.values(), depth)
+
+    return freeze_fields
+
+
+def freeze(items: Iterable[Any], depth: int = 0) -> Hashable:
     """A key that is equal for constants that trace alike. `1`, `1.0` and `True` differ."""
-    kind = type(item)
-    if kind in _PLAIN or isinstance(item, enum.Enum):
-        return kind, item
-    if isinstance(item, float | complex | np.generic | range | torch.dtype):
-        return kind, repr(item)
-    if isinstance(item, SymbolicScalar):
-        return kind, item.scalar
-    if isinstance(item, np.ndarray | torch.Tensor):
-        return _contents(item)
-    if depth < 16:  # Past that, an object probably contains itself.
-        if isinstance(item, list | tuple | set | frozenset):
-            return kind, *[freeze(part, depth + 1) for part in item]
-        fields = item if isinstance(item, dict) else _attributes(item)
-        if fields is not None:
-            return kind, *[(key, freeze(part, depth + 1)) for key, part in fields.items()]
-    return _Identity(item)
+    if depth > _MAX_DEPTH:
+        return tuple(map(_Identity, items))
+    return tuple([x if type(x) is int else _freezer(type(x))(x, depth + 1) for x in items])  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -138,7 +159,7 @@ class Guards:
         if fields is None and not isinstance(constant, list | tuple):
             if not isinstance(constant, np.ndarray | torch.Tensor):
                 self._watch(constant)
-        elif depth < 16:
+        elif depth < _MAX_DEPTH:
             for part in parts:  # type: ignore[attr-defined]
                 self._watch_code_in(part, depth + 1)
 

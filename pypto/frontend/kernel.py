@@ -146,7 +146,12 @@ class JitCallableWrapper:
             args, kwargs = self._signature.split(args, kwargs)
         tensors, rest = args[:count], args[count:]
         binding = bind(tensors, self._signature.names)
-        key = (binding.layouts, freeze((rest, kwargs)) if rest or kwargs else None)
+        key = (
+            binding.layouts,
+            rest and freeze(rest),
+            *kwargs,
+            freeze(kwargs.values()) if kwargs else (),
+        )
         shape = self._call_shapes.get(key) or self._new_call_shape(key, binding, rest, kwargs)
         outer, arch = innermost.get().options, platform.npuarch
         for variant in shape.variants:
@@ -196,7 +201,7 @@ class JitCallableWrapper:
             self._call_shapes.clear()
             for old in list(self._signatures)[: -_MAX_SIGNATURES // 2]:
                 self._signatures.pop(old, None)
-        variants = self._signatures.setdefault((parameters, freeze(constants)), [])
+        variants = self._signatures.setdefault((parameters, freeze(constants.values())), [])
         shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {})
         self._call_shapes[key] = shape
         return shape

@@ -135,7 +135,7 @@ def _can_defer(node: ast.AST) -> bool:
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
-        self.in_function = False
+        self.function: str | None = None
         self.branches = 0
 
     def visit(self, node: ast.AST) -> Any:
@@ -146,10 +146,11 @@ class _Rewriter(ast.NodeTransformer):
             end = ast.Return(ast.Name(_RESULT, ast.Load()))
             node.body = [start, *_single_exit(node.body), end]
         if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            return super().visit(node) if self.in_function else self.generic_visit(node)
-        outer, self.in_function = self.in_function, not isinstance(node, ast.ClassDef)
+            return super().visit(node) if self.function else self.generic_visit(node)
+        outer = self.function
+        self.function = None if isinstance(node, ast.ClassDef) else getattr(node, "name", "lambda")
         self.generic_visit(node)
-        self.in_function = outer
+        self.function = outer
         return node
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
@@ -211,8 +212,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         self.generic_visit(node)
-        if isinstance(target := node.targets[0], ast.Name) and target.id != _RESULT:
-            node.value = _helper("named", node, node.value, ast.Constant(target.id))
+        target, *others = node.targets
+        parts = target.elts if isinstance(target, ast.Tuple) and not others else [target]
+        names = [part.id for part in parts if isinstance(part, ast.Name) and part.id != _RESULT]
+        if len(names) == len(parts):
+            name: Any = tuple(names) if isinstance(target, ast.Tuple) else names[0]
+            given = ast.Constant(name), ast.Constant(self.function)
+            node.value = _helper("named", node, node.value, *given)
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:

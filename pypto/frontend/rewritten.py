@@ -75,17 +75,20 @@ def holds(test: Any, text: str) -> Any:
     """An `assert` on a run-time value is checked at launch."""
     if (condition := _run_time(test)) is None:
         return test
-    current().check(scalars.truth(condition), f"The assertion {quoted(text)} failed.")
+    current().check(scalars.truth(condition), f"The assertion {quoted(text)} must hold.")
     return True
 
 
-def named(item: Any, name: str) -> Any:
+def named(item: Any, name: Any, function: str) -> Any:
     """Lends a variable's name to what it is given, for printed IR and messages."""
-    if isinstance(item, Tensor):
+    if isinstance(name, tuple):
+        if type(item) in (tuple, list) and len(item) == len(name):
+            return [named(*pair, function) for pair in zip(item, name, strict=True)]
+    elif isinstance(item, Tensor):
         item.name = item.name or name
         if isinstance(item.contents, Value) and (builder := active.get()):
             item.contents.name = item.contents.name or name
-            builder.assigned[sys._getframe(1).f_code.co_name, name] = (
+            builder.assigned[function, name] = (
                 item.contents,
                 builder.source(),
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -66,13 +67,13 @@ class _Printer:
 
     def name(self, thing: Value | Buffer | Var) -> str:
         if thing not in self.names:
-            stem = re.sub(r"[^\w.]", "_", thing.name)
+            stem = re.sub(r"[^\w.$]", "_", thing.name)
             if isinstance(thing, Value):
                 stem = f"%{stem}"
             stem = stem or "buffer"
             count = self.taken[stem]
             self.taken[stem] += 1
-            numbered = stem in ("%", "s", "buffer")
+            numbered = stem in ("%", "$", "buffer")
             self.names[thing] = f"{stem}{count}" if numbered else stem + f".{count}" * bool(count)
         return self.names[thing]
 
@@ -86,7 +87,7 @@ class _Printer:
         args = tuple(self.shorten(x, a.fn != "min" or not may_name) for x in a.args)
         short = Apply(a.fn, args, a.low, a.high)
         if may_name and len(text := scalars.render(short, self.name)) > _INLINE_WIDTH:
-            self.short[a] = var = Var("s")
+            self.short[a] = var = Var("$")
             self.add(f"{self.name(var)} = {text}")
             return var
         return short
@@ -138,8 +139,10 @@ class _Printer:
                 self.add(f"{self.name(var)} = {self.view(view)}[{self.scalars(indices)}]")
             case WriteScalar(view, indices, value):
                 self.add(f"{self.view(view)}[{self.scalars(indices)}] = {self.scalar(value)}")
-            case Check(condition):
-                self.add(f"check {self.scalar(condition)}")
+            case Check(_, message, values):
+                # The message says more than the condition would.
+                text = message.format(*map(self.scalar, values))
+                self.add(f"check {json.dumps(text, ensure_ascii=False)}")
             case Probe(_, views, numbers):
                 self.add(f"probe {', '.join([*map(self.view, views), *map(self.scalar, numbers)])}")
             case Loop(index, start, stop, step, body):

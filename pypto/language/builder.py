@@ -149,7 +149,7 @@ class Builder:
 
     def check_index(self, index: Scalar, size: Scalar, name: str) -> None:
         inside = scalars.all_of([1 - scalars.less(index, 0), scalars.less(index, size)])
-        message = f"The index {{}} is out of range for an axis of size {{}} of {quoted(name)}."
+        message = f"The index {{}} of {quoted(name)} must lie in range({{}})."
         self.check(inside, message, index, size)
 
     def read(self, view: View, indices: Scalars, name: str, limits: tuple[int, int]) -> Var:

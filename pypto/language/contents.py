@@ -84,7 +84,7 @@ def allocate(name: str, shape: Scalars, dtype: DataType) -> View:
     """A new zeroed buffer."""
     builder = current()
     shape = builder.visible(shape)
-    check_sizes(shape, emit.MAX_ELEMENTS, "is negative or too large")
+    check_sizes(shape, emit.MAX_ELEMENTS, "must have no negative size and at most 2**40 elements")
     return builder.allocate(Buffer(name, shape, dtype, "local"))
 
 
@@ -110,7 +110,7 @@ def reinterpret(view: View, shape: Scalars) -> View:
         )
     elements = scalars.product(view.shape)
     if Counter(s for s in shape if s != 1) != Counter(s for s in view.shape if s != 1):
-        check_sizes(shape, elements, "does not fit in the tensor that is being reshaped")
+        check_sizes(shape, elements, "must fit in the tensor that is being reshaped")
     return View.dense(view.buffer, shape, view.dtype, view.start)
 
 

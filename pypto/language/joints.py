@@ -42,8 +42,10 @@ class Seen:
     @property
     def is_blank(self) -> bool:
         """Holds nothing yet, so that it suits any kind."""
-        unwritten = isinstance(self.contents, Declared) and self.contents.stored is None
-        return self.item is UNBOUND or unwritten
+        if not isinstance(self.contents, Declared):
+            return self.item is UNBOUND
+        stored, is_slot = self.contents.stored, self.item is self.contents
+        return stored is None or (is_slot and stored.view.buffer not in current().written)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def _dividing(rule: _Rule) -> _Rule:
         if b == 0:
             raise ValueError(f"Cannot divide {a} by zero.")
         if builder := active.get():
-            builder.check(scalars.truth(b), "Cannot divide {} by zero.", a)
+            builder.check(scalars.truth(b), "In {} / {}, the divisor must not be zero.", a, b)
         return rule(a, b)
 
     return checked

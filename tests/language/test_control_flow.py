@@ -283,8 +283,8 @@ def asserts_an_element(x: ANY):
         (grows_a_list, FeError, "cannot collect tensors", "pypto.loop(4)"),
         (scales_a_float, FeError, "`factor` depends on a run-time loop", "factor * 2"),
         (writes_a_choice, FeError, "can only be read", "target[1] = 5"),
-        (divides_by_an_element, PyptoRtError, "Cannot divide 10 by zero", "10 // x[1]"),
-        (asserts_an_element, PyptoRtError, "`x[1] > 0` failed", "assert x[1]"),
+        (divides_by_an_element, PyptoRtError, "10 / 0, the divisor must not be zero", "10 // x[1]"),
+        (asserts_an_element, PyptoRtError, "`x[1] > 0` must hold", "assert x[1]"),
     ],
 )
 def test_what_has_no_meaning_is_refused_at_its_line(function, kind, message, line):

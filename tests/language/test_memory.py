@@ -185,7 +185,7 @@ def test_an_in_place_reshape_cannot_grow(sizes):
     def grow(x: ANY, n: ANY):
         pypto.reshape(x, [n[0], n[1]], inplace=True)[2:, 2:] = x[0:1, 0:1]
 
-    with pytest.raises(PyptoRtError, match="does not fit"):
+    with pytest.raises(PyptoRtError, match="must fit"):
         grow(torch.ones(2, 4), torch.tensor(sizes))
 
 
