@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pypto.backends.npu.tiles import align
 from pypto.backends.npu.values import lowering
-from pypto.backends.npu.writer import Address, Pointer, Unsupported, Writer, element_type
+from pypto.backends.npu.writer import Address, Pointer, Unsupported, Writer, element_type, largest
 from pypto.chips import Chip
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
@@ -181,7 +181,7 @@ class _Product:
             scalars.ceil_div(scalars.maximum(wanted[k_axis], 1), self.sizes.k) * self.sizes.k
         )
         missing = [needed[0] - part[0], needed[1] - part[1], *(1 - size for size in present)]
-        shortfall = functools.reduce(scalars.maximum, missing)
+        shortfall = largest(missing)
         if not scalars.at_least(0, shortfall):
             # ptoas would order a fill of L1 on the vector pipe, which a cube core lacks.
             with writer.when(shortfall):

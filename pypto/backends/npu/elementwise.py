@@ -1,4 +1,4 @@
-"""Lowers `Elementwise`: to the vector unit where it has the type, else to the core's scalar unit."""
+"""Lowers `Elementwise` to the vector unit, or what that lacks to the core's scalar unit."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ _FLOAT: dict[str, Callable[..., Tile]] = {
     "sin": maths.sin,
     "cos": maths.cos,
     "pow": maths.power,
+    "atan2": maths.atan2,
     "copysign": maths.copysign,
 }
 
@@ -76,6 +77,11 @@ def lower(
         if fn == "bitwise_xor":
             return abs(core.binary("sub", a, b))
         return core.binary("min" if fn == "bitwise_and" else "max", a, b)
+    elif fn in _BITWISE:
+        a, b = (core.expand(x, INT32, *spans_of(*operands)) for x in operands)
+        if fn == "bitwise_xor":
+            return core.bitwise("or", a, b) - core.bitwise("and", a, b)
+        return core.bitwise(fn.removeprefix("bitwise_"), a, b)
     elif fn.startswith("shift") and isinstance(n := operands[1], int) and 0 <= n < 8 * dtype.bytes:
         assert isinstance(first, Tile)
         result = first << n if fn == "shift_left" else first >> n
@@ -108,14 +114,16 @@ def _cast(
     if given.is_float:
         if saturate and dtype not in (INT32, INT64):
             x = x.clamp(*dtype.limits)
-        given = INT64 if needs_scalar_unit(dtype) else INT32
-        x = core.convert(x, given, "TRUNC")
+        if saturate and not needs_scalar_unit(dtype):
+            return core.convert(x, INT32, "TRUNC")
+        given, x = INT64, core.convert(x, INT64, "TRUNC")
         if saturate and dtype is UINT32:  # Its highest value is not an FP32.
             return _on_scalar_unit(core, "minimum", (x, dtype.limits[1]), given, dtype)
-        if saturate or dtype is given:
-            return x
-    if needs_scalar_unit(given) or needs_scalar_unit(dtype):
-        return _on_scalar_unit(core, "cast", (x,), given, dtype)
+    if wide_type(dtype).bytes < x.dtype.bytes:
+        x = core.convert(core.bitcast(x, INT64), INT32)
+    elif wide_type(dtype).bytes > x.dtype.bytes:
+        x = core.convert(x, INT64) if x.dtype is INT32 else _on_scalar_unit(core, "cast", (x,), given, INT64)
+    x = core.bitcast(x, wide_type(dtype))
     low, high = dtype.limits
     return x if low <= given.limits[0] and given.limits[1] <= high else core.wrap(x, dtype)
 

@@ -105,7 +105,7 @@ class Executable:
             chip
         ).counter_mhz
         times -= times.min(initial=0)
-        launch, position = spread(np.array([x.count for x in schedule.launches], np.int64))
+        launch, position = spread(np.array([x.tasks for x in schedule.launches], np.int64))
         is_cube = np.array([kernels[x.block].block.unit == "cube" for x in schedule.launches], bool)
         lane = np.empty_like(schedule.order)
         lane[schedule.order] = np.where(

@@ -57,7 +57,7 @@ def architecture(chip: Chip) -> Architecture:
 
 
 class Kernel(NamedTuple):
-    """One block. A launch gives it `code.pointers` and a count; a task has a row of `code.columns`."""
+    """A block's code. A launch supplies its `pointers`, and for each task its `columns`."""
 
     name: str
     block: Block
@@ -84,8 +84,8 @@ def for_device(program: Program) -> Program:
         for statement in body:
             if isinstance(statement, Probe):
                 raise PassError(
-                    "pass_verify_print and pass_verify_save call Python in the middle of a kernel, "
-                    'which the npu back end cannot do. Remove the call, or use backend="cpu".',
+                    "enable_pass_verify calls Python in the middle of a kernel, which the npu back "
+                    'end cannot do. Turn it off, or use backend="cpu".',
                     statement.source,
                 )
             if isinstance(statement, WriteScalar) and statement.view.buffer.role != "scalar":

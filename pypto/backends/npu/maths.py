@@ -106,6 +106,19 @@ def cos(x: Tile) -> Tile:
     return _sine(x, _float(n) - 0.5) * _sign_of_parity(n)
 
 
+def atan2(y: Tile, x: Tile) -> Tile:
+    """Both have the same spans."""
+    low, high = (x.core.binary(fn, abs(x), abs(y)) for fn in ("min", "max"))
+    ratio = high.compare("eq", 0).choose(0, low.compare("eq", high).choose(1, low / high))
+    turned = ratio.compare("gt", math.tan(math.pi / 8))
+    t = turned.choose((ratio - 1) / (ratio + 1), ratio)
+    angle = t * _polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in range(9)])
+    angle = turned.choose(angle + math.pi / 4, angle)
+    angle = abs(y).compare("gt", abs(x)).choose(math.pi / 2 - angle, angle)
+    angle = (x.core.bitcast(x, INT32) >> 31).compare("eq", 0).choose(angle, math.pi - angle)
+    return x.compare("eq", x).choose(y.compare("eq", y).choose(copysign(angle, y), y), x)
+
+
 def power(x: Tile, y: Tile) -> Tile:
     """Both have the same spans."""
     size = (y * abs(x).apply("log")).apply("exp")

@@ -21,11 +21,11 @@ _ALIGNMENT = 512
 
 
 class Launch(NamedTuple):
-    """`count` independent tasks of one block, from position `first` of the schedule's order."""
+    """Independent `tasks` of one block, from position `first` of the schedule's order."""
 
     block: int
     first: int
-    count: int
+    tasks: int
     row: int
     """Where their rows start in the table."""
     recycles: bool

@@ -26,12 +26,15 @@ _COMMUTATIVE = ("add", "mul", "max", "min")
 
 
 class Span(NamedTuple):
-    """A stretch of one axis, laid along a tile's rows or columns. `count` is at least 1."""
+    """A stretch of one axis, laid along a tile's rows or columns. `length` is at least 1."""
 
     role: Literal["rows", "columns"]
     offset: Scalar
-    count: Scalar
+    length: Scalar
     capacity: int
+
+    def turned(self) -> Span:
+        return self._replace(role="rows" if self.role == "columns" else "columns")
 
 
 def align(size: int, multiple: int) -> int:
@@ -55,7 +58,7 @@ class Tile:
 
     @property
     def valid(self) -> tuple[Scalar, Scalar]:
-        return _held(self.rows, self.columns, "count")
+        return _held(self.rows, self.columns, "length")
 
     @property
     def pitch(self) -> int:
@@ -167,7 +170,7 @@ class VectorCore:
         shape = shape or self.capacity(rows, columns)
         kind = self._type(dtype, shape, option)
         storage = self.writer.reserve(align(math.prod(shape) * dtype.bytes, 256))
-        height, width = map(self.writer.index, valid or _held(rows, columns, "count"))
+        height, width = map(self.writer.index, valid or _held(rows, columns, "length"))
         text = f"pto.alloc_tile valid_row = {height} valid_col = {width} : {kind}"
         return Tile(
             self, self.writer.define("t", text, storage), kind, storage, dtype, rows, columns
@@ -304,9 +307,16 @@ class VectorCore:
         b = self.expand(b, a.dtype, *spans)
         return Mask(self.instruction("tcmp", bits, a, b, attributes=mode))
 
+    def bitwise(self, fn: str, a: Tile, b: Tile) -> Tile:
+        """`and` or `or` of INT32 tiles of one shape, by halves: DAV_2201 has no wider form."""
+        result, (height, width) = self.like(a), self.capacity(a.rows, a.columns)
+        kind, valid = self._type(INT16, (height, 2 * width)), (a.valid[0], a.valid[1] * 2)
+        self.instruction(f"t{fn}", *(self._view("treshape", x, kind, valid) for x in (result, a, b)))
+        return result
+
     def convert(self, tile: Tile, dtype: DataType, rounding: str = "RINT") -> Tile:
-        """One hardware conversion. To an integer it saturates."""
-        attributes = _rounding(rounding, saturate=not dtype.is_float)
+        """One hardware conversion. From a float to an integer it saturates."""
+        attributes = _rounding(rounding, saturate=tile.dtype.is_float and not dtype.is_float)
         return self.instruction("tcvt", self.like(tile, dtype), tile, attributes=attributes)
 
     def widen(self, tile: Tile) -> Tile:
@@ -327,8 +337,8 @@ class VectorCore:
             return replace(tile, dtype=dtype)
         if dtype.bytes == 1:
             tile = self.convert(self.convert(tile, FP32), FP16)
-        elif not dtype.is_float and dtype is not INT16:
-            tile = self.wrap(tile, INT16)
+        elif dtype.is_integer:
+            tile = self.convert(tile if dtype is INT16 else self.wrap(tile, INT16), FP32)
         return self.convert(tile, dtype)
 
     def wrap(self, tile: Tile, dtype: DataType) -> Tile:
@@ -359,7 +369,7 @@ class VectorCore:
     @contextlib.contextmanager
     def elements(self, tile: Tile) -> Iterator[tuple[Scalar, Scalar]]:
         """Loops the scalar unit over the tile's rows and columns."""
-        height, width = (span.count if span else 1 for span in (tile.rows, tile.columns))
+        height, width = (span.length if span else 1 for span in (tile.rows, tile.columns))
         with self.writer.loop(height) as row, self.writer.loop(width) as column:
             yield row, column
 

@@ -61,7 +61,7 @@ def within(slab: Slab, box: Scalars) -> Scalars:
     def part(x: Scalar | Span, size: Scalar) -> Scalar:
         if not isinstance(x, Span):
             return size - x
-        return scalars.minimum(x.count, size - x.offset)
+        return scalars.minimum(x.length, size - x.offset)
 
     return tuple(map(part, slab, box))
 
@@ -221,10 +221,7 @@ class Values:
         padded = not all(map(scalars.at_least, region.extent, value.valid))
         across, down = strides_along(slab, region.view)
         if across != 1 and rows and columns and down == 1 and value.dtype.bytes <= 4:
-            swapped = {"rows": "columns", "columns": "rows"}
-            other = tuple(
-                x._replace(role=swapped[x.role]) if isinstance(x, Span) else x for x in slab
-            )  # type: ignore[arg-type]
+            other = tuple(x.turned() if isinstance(x, Span) else x for x in slab)
             return core.transpose(core.widen(self._load(value, region, other)), rows, columns)
 
         # A copy overwrites the rest of a row's last block, with zeros only in a padded tile.
@@ -263,7 +260,7 @@ class Values:
     def addressed(
         self, op: Op, indices: Sequence[Operand], slab: Slab, element: tuple[Scalar, Scalar]
     ) -> Iterator[Scalars]:
-        """Runs the body with the position that a gather or scatter touches, if it is in the view."""
+        """Runs the body with the position that a gather or scatter touches, if in range."""
         access = op.primitive
         assert isinstance(access, prim.Gather | prim.Scatter)
         here, given = corner(slab, *element), iter(indices)

@@ -20,7 +20,7 @@ from pypto.backends.npu.values import (
     strides_along,
     within,
 )
-from pypto.backends.npu.writer import Address, Unsupported, Writer
+from pypto.backends.npu.writer import Address, Unsupported, Writer, largest, smallest
 from pypto.chips import Chip
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
@@ -80,10 +80,10 @@ class _Nest:
         self.written: set[Buffer] = set()
 
     def write(self) -> None:
-        least = (functools.reduce(scalars.minimum, _box(op), 1) for op in self.writes)
-        with self.writer.unless_empty(_largest(least)), contextlib.ExitStack() as loops:
+        least = (smallest(_box(op)) for op in self.writes)
+        with self.writer.unless_empty(largest(least)), contextlib.ExitStack() as loops:
             self.values = Values(self.block, self.writer, self.strip, self.checked)
-            shared = {
+            shared: dict[int | None, Scalar | Span] = {
                 axis: loops.enter_context(self.values.walk(*how)) for axis, how in self._shared()
             }
             for op in self.writes:
@@ -94,17 +94,17 @@ class _Nest:
     def _shared(self) -> Iterator[tuple[int, tuple[Role | None, int, Scalar]]]:
         if any(isinstance(op.primitive, prim.Scatter) for op in self.writes):
             return
-        largest = max(self.writes, key=lambda op: op.value.elements)
-        roles = self._roles(largest, {})
-        for axis in _long_axes(largest.value):
-            cut = self.block.axes[largest.value][axis]
+        main = max(self.writes, key=lambda op: op.value.elements)
+        roles = self._roles(main, {})
+        for axis in _long_axes(main.value):
+            cut = self.block.axes[main.value][axis]
             places = [self.block.axes[op.value] for op in self.writes]
             if cut is not None and all(cut in axes for axes in places):
                 pairs = zip(self.writes, places, strict=True)
-                valid = _largest(op.value.valid[axes.index(cut)] for op, axes in pairs)
-                yield cut, (roles.get(axis), largest.value.shape[axis], valid)
+                valid = largest(op.value.valid[axes.index(cut)] for op, axes in pairs)
+                yield cut, (roles.get(axis), main.value.shape[axis], valid)
 
-    def _roles(self, op: Op, shared: Mapping[int, Scalar | Span]) -> dict[int, Role]:
+    def _roles(self, op: Op, shared: Mapping[int | None, Scalar | Span]) -> dict[int, Role]:
         """Which of a write's own axes lie along a tile's columns and rows."""
         value, cuts = op.value, self.block.axes[op.value]
         taken = {x.role for x in shared.values() if isinstance(x, Span)}
@@ -131,7 +131,7 @@ class _Nest:
                 roles[axis] = "rows"
         return roles
 
-    def _cover(self, op: Op, shared: Mapping[int, Scalar | Span]) -> None:
+    def _cover(self, op: Op, shared: Mapping[int | None, Scalar | Span]) -> None:
         value, values = op.value, self.values
         buffer, roles = writes(op)[0].buffer, self._roles(op, shared)
         depth, first_read = self.writer.depth, len(values.reads)
@@ -244,7 +244,3 @@ def _same(reader: Op, read: Slab, writer: Op, written: Slab) -> bool:
     return a.region.is_apart_from(b.region) or (
         (a.region.view, a.region.offsets, read) == (b.region.view, b.region.offsets, written)
     )
-
-
-def _largest(items: Iterable[Scalar]) -> Scalar:
-    return functools.reduce(scalars.maximum, items)

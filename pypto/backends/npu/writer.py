@@ -103,6 +103,14 @@ class Scope:
         return [*header[:-1], f"{header[-1]} {{", *(f"  {line}" for line in inner), "}"]
 
 
+def smallest(items: Iterable[Scalar]) -> Scalar:
+    return functools.reduce(scalars.minimum, items)
+
+
+def largest(items: Iterable[Scalar]) -> Scalar:
+    return functools.reduce(scalars.maximum, items)
+
+
 def element_type(dtype: DataType) -> str:
     """Types that only move, and unsigned ones with no cast of their own, travel as signed."""
     if dtype is dtypes.FP64:
@@ -284,7 +292,7 @@ class Writer:
         if not doubtful:
             yield
             return
-        least = functools.reduce(scalars.minimum, doubtful)
+        least = smallest(doubtful)
         condition, steps = self._compare("sgt", least, 0), self.name("steps")
         zero, one = self.index(0), self.index(1)
         as_loop = [
@@ -299,7 +307,7 @@ class Writer:
     def unless_empty(self, *positive: Scalar) -> Iterator[None]:
         """`when`, as a loop of at most one step. ptoas's checks refuse the flags that it carries
         from one task to the next if they lie under a branch."""
-        least = functools.reduce(scalars.minimum, positive, 1)
+        least = smallest((*positive, 1))
         with contextlib.nullcontext() if least == 1 else self.counted(least):
             yield
 

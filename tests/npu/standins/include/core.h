@@ -132,6 +132,21 @@ void store(Box& box, Tile& tile) {
   if (may_copy(tile, box)) pto::TSTORE<Tile, Box, atomic>(box, tile);
 }
 
+// The host model's saturation overflows at the top of the range, and a card turns NaN into 0.
+template <class To, class From>
+void convert(To& result, From& tile, RoundMode mode, SaturationMode saturation) {
+  std::vector before(tile.data(), tile.data() + From::Numel);  // The two may share memory.
+  pto::TCVT(result, tile, mode, saturation);
+  using Integer = typename To::DType;
+  if constexpr (std::is_same_v<typename From::DType, float> && std::is_integral_v<Integer>)
+    for (int row = 0; row < tile.GetValidRow(); ++row)
+      for (int i = row * To::Cols; i < row * To::Cols + tile.GetValidCol(); ++i) {
+        constexpr Integer highest = std::numeric_limits<Integer>::max();
+        float x = before[i];
+        if (x >= float(highest) || x != x) result.data()[i] = x != x ? 0 : highest;
+      }
+}
+
 // The host model has no overload with a scratch tile.
 template <class Tile, class Scratch, class Number, int descending>
 void iota(Tile& tile, Number start, Scratch&) {
@@ -155,4 +170,5 @@ void iota(Tile& tile, Number start) {
 #define TCMP standin::compare_tiles
 #define TCMPS standin::compare_number
 #define TSEL standin::select
+#define TCVT standin::convert
 #define TCI standin::iota
