@@ -96,7 +96,9 @@ DTYPES = (
 def special_values():
     values = torch.tensor([*SPECIAL, math.nan])
     pairs = torch.cartesian_prod(values, values).T
-    return case(FUNCTIONS[:4] + FUNCTIONS[7:] + ARITHMETIC[-6:], *pairs.reshape(2, -1, COLUMNS).clone())
+    return case(
+        FUNCTIONS[:4] + FUNCTIONS[7:] + ARITHMETIC[-6:], *pairs.reshape(2, -1, COLUMNS).clone()
+    )
 
 
 def casts(dtype):
@@ -136,7 +138,9 @@ def movements(
 
 def moving(dtype):
     x = torch.randint(-9, 9, (3, 19, 37)).to(dtype)
-    index = torch.randint(0, 19, (3, 7, 37), dtype=torch.int64 if dtype.itemsize == 4 else torch.int32)
+    index = torch.randint(
+        0, 19, (3, 7, 37), dtype=torch.int64 if dtype.itemsize == 4 else torch.int32
+    )
     shapes = ((3, 37, 19), (37, 19, 3), (3, 19, 47), (19, 111), index.shape, x.shape, (19, 37))
     return movements, x, index, *(torch.ones(shape, dtype=dtype) for shape in shapes)
 
@@ -145,7 +149,7 @@ def moving(dtype):
 def products(a: pypto.Tensor(), b: pypto.Tensor(), bias: pypto.Tensor(), out: pypto.Tensor()):
     """`a` is [2, 45, 70], and `b` is [1, 70, 45]."""
     pypto.set_vec_tile_shapes(1, 16, 32)
-    pypto.set_cube_tile_shapes([16, 32], [32, 64], [32, 32])
+    pypto.set_cube_tile_shapes([32, 64], [32, 64], [32, 32])
     out[0:2] = pypto.matmul(a, b, out.dtype)
     out[2:4] = pypto.matmul(a, a, out.dtype, b_trans=True)
     out[4:6] = pypto.matmul(b, a, out.dtype, a_trans=True, b_trans=True)
@@ -171,7 +175,9 @@ def _of(functions, dtype, out_dtype=None):
 
 
 def _small(functions, dtype):
-    return lambda: case(functions, *torch.randint(1, 6, (2, ROWS, COLUMNS), dtype=dtype), torch.float32)
+    return lambda: case(
+        functions, *torch.randint(1, 6, (2, ROWS, COLUMNS), dtype=dtype), torch.float32
+    )
 
 
 # By name: what makes the kernel and its arguments, and the relative tolerance.
@@ -181,8 +187,14 @@ CASES = {
         for d in FLOATS
     },
     **{f"integers {_name(d)}": (_of(ARITHMETIC + REDUCTIONS, d), 0) for d in INTEGERS},
-    **{f"integers {_name(d)}": (_of(ARITHMETIC[:5] + REDUCTIONS, d), 0) for d in (torch.int8, torch.int64)},
-    "integers to floats": (_small([pypto.div, pypto.pow, *unary(pypto.exp2, pypto.expm1)], torch.int32), 2e-6),
+    **{
+        f"integers {_name(d)}": (_of(ARITHMETIC[:5] + REDUCTIONS, d), 0)
+        for d in (torch.int8, torch.int64)
+    },
+    "integers to floats": (
+        _small([pypto.div, pypto.pow, *unary(pypto.exp2, pypto.expm1)], torch.int32),
+        2e-6,
+    ),
     "later tiers": (_of(LATER_TIERS, torch.float32), 2e-5),
     "special values": (special_values, 2e-5),
     **{

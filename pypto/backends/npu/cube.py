@@ -7,7 +7,6 @@ is zeros in L1, and only the valid part of a product is stored.
 from __future__ import annotations
 
 import contextlib
-import functools
 from typing import NamedTuple
 
 from pypto.backends.npu.tiles import align

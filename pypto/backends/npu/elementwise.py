@@ -122,7 +122,11 @@ def _cast(
     if wide_type(dtype).bytes < x.dtype.bytes:
         x = core.convert(core.bitcast(x, INT64), INT32)
     elif wide_type(dtype).bytes > x.dtype.bytes:
-        x = core.convert(x, INT64) if x.dtype is INT32 else _on_scalar_unit(core, "cast", (x,), given, INT64)
+        x = (
+            core.convert(x, INT64)
+            if x.dtype is INT32
+            else _on_scalar_unit(core, "cast", (x,), given, INT64)
+        )
     x = core.bitcast(x, wide_type(dtype))
     low, high = dtype.limits
     return x if low <= given.limits[0] and given.limits[1] <= high else core.wrap(x, dtype)

@@ -125,5 +125,6 @@ def power(x: Tile, y: Tile) -> Tile:
     size = abs(x).compare("eq", 1).choose(1, y.compare("eq", 0).choose(1, size))
     near = y.clamp(-2 * _WHOLE, 2 * _WHOLE)
     n = _integer(near)
-    signed = _float(n).compare("eq", near).choose(size * _sign_of_parity(n), math.nan)
-    return x.compare("lt", 0).choose(signed, size)
+    fractional = x.compare("lt", 0).choose(x.compare("eq", -math.inf).choose(size, math.nan), size)
+    is_negative = x.core.bitcast(x, INT32) >> 31
+    return _float(n).compare("eq", near).choose(size * _sign_of_parity(n * is_negative), fractional)

@@ -311,7 +311,9 @@ class VectorCore:
         """`and` or `or` of INT32 tiles of one shape, by halves: DAV_2201 has no wider form."""
         result, (height, width) = self.like(a), self.capacity(a.rows, a.columns)
         kind, valid = self._type(INT16, (height, 2 * width)), (a.valid[0], a.valid[1] * 2)
-        self.instruction(f"t{fn}", *(self._view("treshape", x, kind, valid) for x in (result, a, b)))
+        self.instruction(
+            f"t{fn}", *(self._view("treshape", x, kind, valid) for x in (result, a, b))
+        )
         return result
 
     def convert(self, tile: Tile, dtype: DataType, rounding: str = "RINT") -> Tile:

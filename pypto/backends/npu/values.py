@@ -168,6 +168,8 @@ class Values:
                 return self._computed(
                     source, tuple(taken.get(a, 0) for a in range(len(source.shape)))
                 )
+            case prim.Window(offsets) if not any(offsets) and op.operands[0].shape == value.shape:
+                return self._grown(op.operands[0], value, slab)
         raise Unsupported(type(op.primitive).__name__.lower())
 
     def _rounded(self, x: Operand | Mask, value: Value) -> Operand | Mask:
@@ -213,6 +215,23 @@ class Values:
                 return self._rounded(mask.choose(a, b, wide_type(given)), value)
         operands = list(map(self.wide, op.operands, slabs))
         return self._rounded(elementwise.lower(self.core, fn, operands, given, value.dtype), value)
+
+    def _grown(self, source: Value, value: Value, slab: Slab) -> Operand | Mask:
+        """The source in another valid box, with zeros where that is larger."""
+        if all(map(scalars.at_least, source.valid, value.valid)):
+            return self._computed(source, slab)
+        core, dtype, parts = self.core, wide_type(value.dtype), within(slab, source.valid)
+        x = core.expand(self.wide(source, slab), dtype, *spans(slab))
+        result, part = core.fill(core.like(x), 0), held_part(slab, parts)
+        with self.writer.when(*parts):
+            if needs_scalar_unit(dtype):
+                with self.inside(slab, parts) as element:
+                    core.set(result, *element, core.get(x, *element))
+            else:
+                # Unlike a move, a product stops at the last valid element of a block.
+                with core.narrowed(result, part), core.narrowed(x, part):
+                    core.instruction("tmuls", result, x, core.number(1, dtype))
+        return result
 
     def _load(self, value: Value, region: Region, slab: Slab) -> Tile:
         core = self.core

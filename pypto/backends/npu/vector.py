@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from pypto.backends.npu import elementwise
 from pypto.backends.npu.tiles import Span, Tile, spans_of

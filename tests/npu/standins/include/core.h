@@ -129,7 +129,18 @@ void select(Tile& result, Mask& mask, Tile& a, Tile& b, Scratch&) {
 
 template <class Tile, class Box, AtomicType atomic = AtomicType::AtomicNone>
 void store(Box& box, Tile& tile) {
-  if (may_copy(tile, box)) pto::TSTORE<Tile, Box, atomic>(box, tile);
+  if (!may_copy(tile, box)) return;
+  if constexpr (sizeof(*tile.data()) == sizeof(*box.data())) {
+    pto::TSTORE<Tile, Box, atomic>(box, tile);
+  } else {
+    // The host model lacks the rounding of a product on its way out.
+    for (int row = 0; row < tile.GetValidRow(); ++row)
+      for (int column = 0; column < tile.GetValidCol(); ++column) {
+        auto& to = box.data()[row * box.GetStride(3) + column];
+        typename Box::DType rounded(tile.data()[GetTileElementOffset<Tile>(row, column)]);
+        to = atomic == AtomicType::AtomicAdd ? to + rounded : rounded;
+      }
+  }
 }
 
 // The host model's saturation overflows at the top of the range, and a card turns NaN into 0.
