@@ -146,8 +146,9 @@ def check(cases, *inputs, partly=False, **tolerance):
         own = cases[name][2] if len(cases[name]) > 2 else {}
         if difference := mismatch(output[_box(expected)], expected, **{**tolerance, **own}):
             failures.append(f"{name}: {difference}")
-        output[_box(expected)] = _raw(expected.shape, expected.dtype, UNWRITTEN)
-        if (output.view(torch.uint8) != UNWRITTEN).any():
+        raw = output.unsqueeze(-1).view(torch.uint8)
+        raw[_box(expected)] = UNWRITTEN
+        if (raw != UNWRITTEN).any():
             failures.append(f"{name}: valid beyond {list(expected.shape)}")
     assert not failures, "\n".join(failures)
 

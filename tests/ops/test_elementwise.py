@@ -16,6 +16,7 @@ from tests.ops.harness import (
     exactly,
     generator,
     label,
+    launch,
     randint,
     randn,
     specials,
@@ -154,9 +155,8 @@ def test_the_left_operand_decides_the_valid_shape():
         a, b = (pypto.view(x, [4, 8], [0, 0], valid_shape=v) for x, v in ((a, [3, 5]), (b, [2, 7])))
         for name, (function, *_) in binary_cases(torch.float32).items():
             assert [int(size) for size in function(a, b).valid_shape] == [3, 5], name
-        return a
 
-    check({"shapes": (shapes, lambda a, b: a[:3, :5])}, randn(4, 8), randn(4, 8))
+    launch(shapes, randn(4, 8), randn(4, 8))
 
 
 def in_python(function, result=None):
@@ -221,7 +221,7 @@ def test_integers(dtype):
         "** 5": (lambda a, b: a**5, in_python(lambda a, b: a**5)),
         "** 0": (lambda a, b: a**0, in_python(lambda a, b: 1)),
         "** -3": (lambda a, b: a**-3, in_python(lambda a, b: integer_power(a, -3))),
-        "** 0.5": (lambda a, b: a**0.5, lambda a, b: a.float().sqrt()),
+        "** 0.5": (lambda a, b: a**0.5, lambda a, b: a.float().double().sqrt().float()),
         "100 % b": (lambda a, b: 100 % b, in_python(lambda a, b: b and 100 % b)),
         "1 << b": (
             lambda a, b: pypto.bitwise_left_shift(1, b),

@@ -226,10 +226,10 @@ def atan(self: Tensor) -> Tensor:
 
 
 def _growth(fn: str, x: Term) -> tuple[Term, Term]:
-    """`fn(|x|)`, and where it is only the root of that, which would overflow too early."""
+    """`fn(|x|)`, and where it is of `|x| - 2` instead, so as not to overflow too early."""
     size = x.abs()
     is_large = size > _LARGE_EXPONENT
-    return apply(fn, select(is_large, size * 0.5, size)), is_large
+    return apply(fn, select(is_large, size - 2, size)), is_large
 
 
 @operation
@@ -237,7 +237,7 @@ def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
     x = _wide(input)
     t, is_large = _growth("expm1", x)
-    size = select(is_large, t * 0.5 * t, (t + t / (t + 1)) * 0.5)
+    size = select(is_large, t * (math.exp(2) / 2), (t + t / (t + 1)) * 0.5)
     return size.with_sign_of(x).tensor(input.dtype)
 
 
@@ -245,8 +245,7 @@ def sinh(input: Tensor) -> Tensor:
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     t, is_large = _growth("exp", _wide(input))
-    half = t * 0.5
-    return select(is_large, half * t, half + 0.5 / t).tensor(input.dtype)
+    return select(is_large, t * (math.exp(2) / 2), (t + 1 / t) * 0.5).tensor(input.dtype)
 
 
 @operation
