@@ -51,7 +51,7 @@ def all_pairs(dtype):
 
 
 def _raw(shape, dtype, byte):
-    size = math.prod(shape) * dtype.itemsize
+    size, byte = math.prod(shape) * dtype.itemsize, 1 if dtype == torch.bool else byte
     return torch.full((size,), byte, dtype=torch.uint8).view(dtype).reshape(shape)
 
 
@@ -62,8 +62,7 @@ def _box(tensor):
 def _poisoned(tensor):
     """The tensor in the corner of a larger one full of NaN or of huge integers."""
     shape = [size if size == 1 else size + MARGIN for size in tensor.shape]
-    byte = 1 if tensor.dtype == torch.bool else 0xFF if tensor.dtype in FLOATS else 0x7F
-    larger = _raw(shape, tensor.dtype, byte)
+    larger = _raw(shape, tensor.dtype, 0xFF if tensor.dtype in FLOATS else 0x7F)
     larger[_box(tensor)] = tensor
     return larger
 
@@ -146,9 +145,9 @@ def check(cases, *inputs, partly=False, **tolerance):
         own = cases[name][2] if len(cases[name]) > 2 else {}
         if difference := mismatch(output[_box(expected)], expected, **{**tolerance, **own}):
             failures.append(f"{name}: {difference}")
-        raw = output.unsqueeze(-1).view(torch.uint8)
-        raw[_box(expected)] = UNWRITTEN
-        if (raw != UNWRITTEN).any():
+        blank = _raw(output.shape, output.dtype, UNWRITTEN)
+        output[_box(expected)] = blank[_box(expected)]
+        if not torch.equal(output.view(torch.uint8), blank.view(torch.uint8)):
             failures.append(f"{name}: valid beyond {list(expected.shape)}")
     assert not failures, "\n".join(failures)
 

@@ -123,11 +123,8 @@ def test_scatter_update_writes_valid_rows_that_are_in_range(paged, index_type):
         copy.move(result)
         same.move(result)
 
-    if paged:
-        shaped = cache.view(3, 4, 1, 8), index, src.view(3, 3, 1, 8)
-    else:
-        shaped = cache, index, src
-    launch(body, *shaped, torch.tensor([2], dtype=torch.int32), shaped[0], copy.view_as(shaped[0]))
+    pages, rows = (cache.view(3, 4, 1, 8), src.view(3, 3, 1, 8)) if paged else (cache, src)
+    launch(body, pages, index, rows, torch.tensor([2]).int(), pages, copy.view_as(pages))
     assert torch.equal(cache, expected) and torch.equal(copy, expected)
 
 

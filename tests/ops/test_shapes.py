@@ -130,11 +130,11 @@ def test_creation():
 def test_run_time_scalars():
     cases = {
         "full": (
-            lambda n, x: pypto.full([4, 8], n[0] * 2, pypto.DT_FP16, valid_shape=[n[0], 8]),
-            lambda n, x: torch.full([3, 8], 6.0).half(),
+            lambda n, x: pypto.full([4, 8], n[0] * 2, pypto.DT_FP16, valid_shape=[n[0], 8]).sum(0),
+            lambda n, x: torch.full([8], 18.0).half(),
         ),
         "arange": (
-            lambda n, x: pypto.arange(n[0], n[0] + 5),
+            lambda n, x: pypto.arange(start := n[0], start + 5),
             lambda n, x: torch.arange(3, 8).int(),
         ),
         "triangles": (
