@@ -157,8 +157,10 @@ def test_fp8_and_scaled_products():
         (torch.float16, [20], [3], [2], [1, 2], [2], 1),
         (torch.float32, [9, 12], [3, 2], [1, 2], [1, 1, 0, 3], [1, 2], 2),
         (torch.bfloat16, [4, 5, 6], [2, 3, 1], [1, 1, 2], [0, 1, 1, 1, 0, 0], [2, 1, 1], 4),
+        (torch.float16, [9, 21], [3, 2], [2, 1], [1, 0, 2, 2], [1, 3], 8),
+        (torch.float32, [67, 70], [3, 3], [1, 1], [1, 1, 1, 1], [1, 1], 1),
     ],
-    ids=["1d", "2d", "3d"],
+    ids=["1d", "2d", "3d", "depthwise", "several bands"],
 )
 def test_conv(dtype, image, kernel, strides, paddings, dilations, groups):
     def convolve(x, w, bias):
@@ -184,7 +186,7 @@ def test_conv(dtype, image, kernel, strides, paddings, dilations, groups):
             .to(dtype)
         )
 
-    x, w = randn(2, 4, *image, dtype=dtype), randn(8, 4 // groups, *kernel, dtype=dtype)
+    x, w = randn(2, 8, *image, dtype=dtype), randn(8, 8 // groups, *kernel, dtype=dtype)
     check({"conv": (convolve, reference)}, x, w, randn(8), **SUMMATION)
 
 

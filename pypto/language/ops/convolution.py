@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import add, mul
 from typing import Any
 
 from pypto.ir import scalars
 from pypto.ir.dtypes import FP32, DataType
-from pypto.ir.scalars import Scalar
-from pypto.ir.values import View
+from pypto.ir.program import Loop
+from pypto.ir.scalars import Scalar, Var
+from pypto.ir.values import Shape, View
 from pypto.language import contents as held
 from pypto.language import emit
+from pypto.language.builder import Draft, Scope, current
 from pypto.language.ops.casting import convert
-from pypto.language.ops.operands import FLOAT, integer, member, operand, refuse
+from pypto.language.ops.operands import FLOAT, integer, member, operand, refuse, require_same_dtype
 from pypto.language.ops.products import extras_of, product, rectified
 from pypto.language.ops.terms import Term
 from pypto.language.symbolic import to_shape
 from pypto.language.tensor import Tensor, operation
+
+_MOST_TAPS = 64
+_BAND_ELEMENTS = 1 << 17
 
 
 def _sizes(items: Sequence[int], what: str, count: int, least: int) -> tuple[int, ...]:
@@ -25,6 +34,50 @@ def _sizes(items: Sequence[int], what: str, count: int, least: int) -> tuple[int
     if len(sizes) != count or min(sizes) < least:
         refuse(f"{what} is {list(sizes)}, but must be {count} ints of at least {least}.")
     return sizes
+
+
+def _tap_by_tap(patches: View, shape: Shape, w: Term) -> Term:
+    """A depthwise convolution, as a weighted sum of shifted inputs."""
+    spatial = w.rank - 2
+    one_tap = (*shape[:2], *[1] * spatial, *shape[w.rank :])
+    terms = []
+    for tap in itertools.product(*map(range, w.shape[2:])):
+        shifted = Term(emit.load(patches, (0, 0, *tap, *[0] * spatial), one_tap, one_tap))
+        shifted = shifted.arrange([0, 1, *range(w.rank, len(shape))])
+        column = (w.shape[0], *[1] * (w.rank - 1))
+        weight = Term(emit.window(w.value, (0, 0, *tap), column, column))
+        terms.append(shifted.to(FP32) * weight.arrange([1, 0, *range(2, w.rank)]).to(FP32))
+    return functools.reduce(add, terms)
+
+
+@contextlib.contextmanager
+def _loop(name: str, stop: int) -> Iterator[Var]:
+    builder = current()
+    body = Scope(builder.scope)
+    with builder.at(body):
+        index = builder.define(Var(name, 0, max(stop - 1, 0)))
+        yield index
+    builder.append(
+        Draft(functools.partial(Loop, index, 0, stop, 1, source=builder.source()), [body])
+    )
+
+
+def _band_by_band(patches: View, shape: Shape, w: Term, groups: int) -> Term:
+    """A matrix product for each band of output rows, whose patches then stay in the cache."""
+    batch, filters, (rows, *row_shape) = shape[0], w.shape[0], shape[w.rank :]
+    depth, row = math.prod(w.shape[1:]), math.prod(row_shape)
+    bands = min(rows, -(-groups * depth * rows * row // _BAND_ELEMENTS) or 1)
+    band_rows = -(-rows // bands)
+    band_shape = (1, *shape[1 : w.rank], band_rows, *row_shape)
+    matrix = w.reshape([1, groups, filters // groups, depth])
+    totals = held.allocate("conv", (batch, groups, filters // groups, rows * row), FP32)
+    with _loop("image", batch) as image, _loop("band", -(-rows // band_rows)) as band:
+        offsets = (image, *[0] * (w.rank - 1), band * band_rows, *[0] * len(row_shape))
+        columns = Term(emit.load(patches, offsets, band_shape, band_shape))
+        total = product(matrix, columns.reshape([1, groups, depth, band_rows * row]))
+        emit.store(total.value, totals, (image, 0, 0, band * band_rows * row))
+    result = (batch, filters, rows, *row_shape)
+    return Term(emit.load(held.reinterpret(totals, result), None, result, result))
 
 
 @operation
@@ -74,32 +127,27 @@ def conv(
     if 0 in output:
         refuse(f"the dilated kernel {kernel} is larger than the padded input {image}.")
 
-    # Every patch is a strided view of the padded input, which makes the rest one matrix product.
-    padded_image = [size + margin for size, margin in zip(image, margins, strict=True)]
-    padded = held.allocate("padded", (batch, channels, *padded_image), x.dtype)
-    emit.store(x.value, padded, (0, 0, *pads[::2]))
-    pitches = [
-        pitch * by
-        for each in (gaps, steps)
-        for pitch, by in zip(padded.strides[2:], each, strict=True)
-    ]
-    shape = (batch, channels, *kernel, *output)
-    view = View(padded.buffer, shape, x.dtype, (*padded.strides[:2], *pitches))
-    depth = group_channels * math.prod(kernel)
-    patches = Term(emit.load(view, None, shape, shape))
-    total = product(
-        w.reshape([1, groups, filters // groups, depth]),
-        patches.reshape([batch, groups, depth, math.prod(output)]),
-    )
-
     extras = extras_of(extend_params, ("bias_tensor", "relu_type", "scale", "scale_tensor"))
     if "scale_tensor" in extras or extras.get("scale"):
         refuse("a scale is not supported. Multiply the result instead.")
+    require_same_dtype(x, w)
+
+    # Seen with overlapping strides, the padded input holds every patch without a copy.
+    padded = held.allocate("padded", (batch, channels, *map(add, image, margins)), x.dtype)
+    emit.store(x.value, padded, (0, 0, *pads[::2]))
+    pitches = (*map(mul, padded.strides[2:], gaps), *map(mul, padded.strides[2:], steps))
+    shape = (batch, channels, *kernel, *output)
+    patches = View(padded.buffer, shape, x.dtype, (*padded.strides[:2], *pitches))
+    if filters == groups == channels and math.prod(kernel) <= _MOST_TAPS:
+        total = _tap_by_tap(patches, shape, w.revalid(w.shape))
+    else:
+        total = _band_by_band(patches, shape, w, groups)
+
     if "bias_tensor" in extras:
         bias = operand(extras["bias_tensor"], FLOAT, "bias_tensor")
         if math.prod(bias.shape) != filters:
             refuse(f"bias_tensor has the shape {list(bias.shape)}, but must be [{filters}].")
-        total = total + bias.to(FP32).reshape([groups, filters // groups, 1])
-    result = convert(rectified(total, extras), member(out_dtype, DataType, "out_dtype"))
+        total = total + bias.to(FP32).reshape([filters]).along(1, x.rank)
     valid = (x.valid[0], w.valid[0], *map(scalars.minimum, placements(x.valid[2:]), output))
-    return result.reshape([batch, filters, *output], valid).tensor()
+    result = rectified(total.revalid(valid), extras)
+    return convert(result, member(out_dtype, DataType, "out_dtype")).tensor()

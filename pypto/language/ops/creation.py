@@ -9,8 +9,6 @@ from typing import Any
 import torch
 
 from pypto.ir.dtypes import FP32, FP64, INT32, INT64, DataType
-from pypto.ir.primitives import Along
-from pypto.language import contents as held
 from pypto.language import emit
 from pypto.language.ops.formats import filled
 from pypto.language.ops.operands import (
@@ -107,7 +105,7 @@ def arange(*args: Number | SymbolicScalar) -> Tensor:
 def one_hot(input: Tensor, num_classes: int) -> Tensor:
     """A new last axis of `num_classes`, holding 1 at each given class and 0 elsewhere, as INT64."""
     x, classes = operand(input, INTEGER), integer(num_classes, "num_classes", 1)
-    view = held.allocate("one_hot", (*x.shape, classes), INT64)
-    ones = emit.fill(x.shape, 1, INT64, x.valid)
-    emit.scatter(ones, view, [*map(Along, range(x.rank)), x.to(INT64).value])
-    return Tensor.holding(emit.load(view, None, (*x.shape, classes), (*x.valid, classes)))
+    every = Term(emit.iota([classes], 0))
+    # Looking each class up fails the launch for one that is out of range.
+    checked = Term(emit.gather(emit.spill(every.value), [x.to(INT64).value], x.shape, x.valid))
+    return checked.along(0, x.rank + 1).eq(every).tensor(INT64)
