@@ -128,7 +128,7 @@ def vector_needs(block: Block) -> VectorNeeds:
         if isinstance(op.primitive, prim.Load):
             users = (at for at, o in enumerate(block.ops) if value in map(storage.get, o.operands))
             position = next(users, position)
-        in_place = isinstance(op.primitive, prim.Elementwise) and any(
+        in_place = isinstance(op.primitive, prim.Elementwise | prim.Window) and any(
             (held := storage[x]) and last[held] == position and held.bytes >= value.bytes
             for x in op.operands
         )

@@ -33,7 +33,10 @@ class AscendTarget:
         return split_k(program)
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
-        return False
+        """Only a change of the valid box does; moving elements takes a copy through memory."""
+        if not isinstance(op.primitive, prim.Window):
+            return False
+        return not any(op.primitive.offsets) and op.operands[0].shape == op.value.shape
 
     def fuses(self, joined: Space, producer: Space, consumer: Space) -> bool:
         if joined.matmuls:
