@@ -65,7 +65,7 @@ from pypto.runs.run import Run
 from pypto.symbolic_scalar import SymbolicScalar, SymInt
 
 # The module of this name was imported above, so importing it later leaves the class in place.
-symbolic_scalar = SymbolicScalar  # type: ignore[assignment]
+symbolic_scalar = SymbolicScalar
 tensor = Tensor
 
 DYN = StatusType.DYN

@@ -167,7 +167,7 @@ def _as_load(op: Op, region: Region) -> Op | None:
         found = _regroup(region, operand.shape, result.shape, op.primitive.kept)
         if found:
             found = replace(found, extent=tuple(map(scalars.minimum, found.extent, result.valid)))
-    return found and Op(prim.Load(found), (), result, op.origin)
+    return Op(prim.Load(found), (), result, op.origin) if found else None
 
 
 def _regroup(region: Region, old: Shape, new: Shape, kept: int) -> Region | None:

@@ -57,7 +57,7 @@ class _Tiler:
             for position, axis in enumerate(self.grid)
             if axis.tiles > 1
         }
-        self._clipped: dict[tuple[Scalar, int], Scalar] = {}
+        self._clipped: dict[tuple[Scalar, int | None], Scalar] = {}
 
     def block(self, block: Block) -> Block:
         tiled: dict[Value, Value] = {}

@@ -67,8 +67,6 @@ def bind(tensors: tuple[Any, ...], names: Sequence[str]) -> Binding:
 
 
 def _as_torch(item: Any, name: str) -> torch.Tensor:
-    if isinstance(item, Tensor) and item.data is not None:
-        item = item.data
     if isinstance(item, virtual_npu.NpuTensor):
         return item.host
     if isinstance(item, np.ndarray):
@@ -91,7 +89,6 @@ def _device(given: Sequence[Any], tensors: Sequence[torch.Tensor], names: Sequen
     places: dict[str, str] = {}
     kind: Any = "cpu"
     for item, tensor, name in zip(given, tensors, names, strict=True):
-        item = item.data if isinstance(item, Tensor) else item
         if tensor.numel() or tensor.is_meta:
             is_virtual = isinstance(item, virtual_npu.NpuTensor)
             places.setdefault(str(item.device if is_virtual else tensor.device), name)
@@ -136,6 +133,7 @@ def _groups(tensors: Sequence[torch.Tensor]) -> list[list[int]]:
 
 
 def _bind_any(given: Sequence[Any], names: Sequence[str]) -> Binding:
+    given = [t.data if isinstance(t, Tensor) and t.data is not None else t for t in given]
     tensors = [_as_torch(item, name) for item, name in zip(given, names, strict=True)]
     device = _device(given, tensors, names)
     layouts: dict[int, Layout] = {}
@@ -188,11 +186,11 @@ def _bytes_under(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     if tensors[0].is_cpu:
         # They may belong to different storages, if they came from NumPy.
         span = (ctypes.c_ubyte * size).from_address(start)
-        span.owners = tensors  # type: ignore[attr-defined]
+        span.owners = tensors
         return torch.frombuffer(span, dtype=torch.uint8)
     storage = tensors[0].untyped_storage()
     empty = torch.empty(0, dtype=torch.uint8, device=tensors[0].device)
-    return empty.set_(storage, start - storage.data_ptr(), (size,))
+    return empty.set_(storage, start - storage.data_ptr(), (size,), (1,))
 
 
 def copy_back(binding: Binding, written: Sequence[int]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import dis
 import enum
 import functools
@@ -19,6 +20,7 @@ from pypto.language.callers import is_users, is_users_class
 from pypto.language.symbolic import SymbolicScalar
 
 _MISSING = object()
+_MAX_COMPARED = 4096  # A larger tensor is followed by its version counter, not its contents.
 _MAX_DEPTH = 12  # Deeper than this, an object probably contains itself.
 _PLAIN = frozenset((int, bool, str, bytes, type(None)))
 
@@ -41,12 +43,14 @@ def _contents(array: np.ndarray | torch.Tensor) -> Hashable:
         return array.dtype, array.shape, array.tobytes()
     if array.is_meta:
         return array.dtype, array.shape
+    if array.numel() > _MAX_COMPARED and not array.is_inference():
+        return array.dtype, array.shape, _Identity(array), array._version
     flat = array.detach().cpu().contiguous().view(-1)
     return array.dtype, array.shape, flat.view(torch.uint8).numpy().tobytes()
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> tuple[str, ...] | None:
+def _slots(kind: Any) -> tuple[str, ...] | None:
     """The slots of a user's class; None for any other class."""
     if issubclass(kind, type) or not (kind is SimpleNamespace or is_users_class(kind)):
         return None
@@ -63,7 +67,7 @@ def _attributes(item: Any) -> Mapping[str, Any] | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _freezer(kind: type) -> Callable[[Any, int], Hashable]:
+def _freezer(kind: Any) -> Callable[[Any, int], Any]:
     if kind in _PLAIN or issubclass(kind, enum.Enum | int | str):
         return lambda item, _: (kind, item)
     if issubclass(kind, float):
@@ -81,7 +85,7 @@ def _freezer(kind: type) -> Callable[[Any, int], Hashable]:
     if _slots(kind) is None:
         return lambda item, _: _Identity(item)
 
-    def freeze_fields(item: object, depth: int) -> Hashable:
+    def freeze_fields(item: object, depth: int) -> Any:
         fields = _attributes(item) or {}
         return kind, *fields, freeze(fields.values(), depth)
 
@@ -118,7 +122,7 @@ class Guards:
         self.attributes: list[tuple[object, str, object]] = []
         self.others: list[Callable[[], bool]] = []
         self._seen: set[int] = set()
-        self._modules: list[tuple[Mapping[str, Any], set[str]]] = []
+        self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
         self._used: set[str] = set()
         for item in roots:
             self._watch(item)
@@ -164,11 +168,11 @@ class Guards:
                 self._watch_code_in(part, depth + 1)
 
     def _watch_used_attributes(self) -> None:
-        """Of a module, class or object, only the attributes that some watched code names."""
+        """Of a module, class or large object, only the attributes that some watched code names."""
         progress = True
         while progress:
             progress = False
-            for namespace, done in list(self._modules):
+            for namespace, done in list(self._namespaces):
                 for name in (self._used & namespace.keys()) - done:
                     done.add(name)
                     self._bind(namespace, name)
@@ -190,7 +194,7 @@ class Guards:
             self._watch(item.fget if isinstance(item, property) else item.func)
         elif isinstance(item, ModuleType):
             if is_users(vars(item)):
-                self._modules.append((vars(item), set()))
+                self._namespaces.append((vars(item), set()))
         elif isinstance(item, type):
             self._watch_class(item)
         elif isinstance(item, np.ndarray | torch.Tensor):
@@ -200,8 +204,10 @@ class Guards:
             self._watch_container(item)
         elif (fields := _attributes(item)) is not None:
             self._watch(type(item))
-            if hasattr(item, "__dict__"):
-                self._watch(vars(item))
+            if dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace):
+                self._watch(getattr(item, "__dict__", None))
+            else:
+                self._namespaces.append((getattr(item, "__dict__", {}), set()))
             for name in fields.keys() - getattr(item, "__dict__", {}).keys():
                 self._watch_attribute(item, name)
         else:
@@ -225,8 +231,8 @@ class Guards:
     def _watch_class(self, kind: type) -> None:
         for base in kind.__mro__:
             if is_users_class(base) and not issubclass(base, enum.Enum):
-                self._used |= {"__call__", "__getitem__", "__init__", "__post_init__"}
-                self._modules.append((vars(base), set()))
+                self._used |= {name for name in vars(base) if name.startswith("__")}
+                self._namespaces.append((vars(base), set()))
 
     def _watch_container(self, container: Any) -> None:
         def parts() -> list[Any]:

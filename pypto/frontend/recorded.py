@@ -158,7 +158,7 @@ def _run(recording: Function | None, tensors: Sequence[Tensor]) -> None:
     sizes = tuple(_size(hosts[at], axis or 0) for at, axis in recording.size_origins)
     known = dict(zip(program.sizes, sizes, strict=True))
     for (name, view), tensor, host in zip(program.parameters, tensors, hosts, strict=True):
-        shape = [scalars.substitute(size, known) for size in view.shape]
+        shape: list[Any] = [scalars.substitute(size, known) for size in view.shape]
         if (
             tensor.dtype is not view.dtype
             or host.numel() * host.itemsize < math.prod(shape) * view.dtype.bytes

@@ -70,7 +70,7 @@ def return_line(code: CodeType) -> int | None:
     statement = sources.enclosing_statement(code)
     for node in ast.walk(statement) if statement else ():
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first_line = min(part.lineno for part in (node, *node.decorator_list))
+            first_line = min([node.lineno] + [part.lineno for part in node.decorator_list])
             if first_line == code.co_firstlineno:
                 found = (jump for jump in _jumps(node.body) if isinstance(jump, ast.Return))
                 return next((jump.lineno for jump in found), None)
@@ -162,7 +162,7 @@ class _Rewriter(ast.NodeTransformer):
         def member(attribute: str) -> ast.expr:
             return ast.Attribute(ast.Name(name, ast.Load()), attribute, ast.Load())
 
-        keyword = ast.Constant(jump and type(jump).__name__.lower())
+        keyword = ast.Constant(type(jump).__name__.lower() if jump else None)
         statements: list[ast.stmt] = [
             ast.Assign([ast.Name(name, ast.Store())], _helper("branch", node, node.test, keyword)),
             ast.If(member("then"), node.body, []),

@@ -44,8 +44,9 @@ class Line(NamedTuple):
 def program_lines(program: Program) -> list[Line]:
     printer = _Printer(program.source)
     parameters = (
-        f"{printer.view(view)}: {view.dtype.label}[{printer.scalars(view.shape)}]"
-        for _, view in program.parameters
+        f"{name}: {view.dtype.label}[{printer.scalars(view.shape)}]"
+        + ("" if printer.view(view) == name else f" = {printer.view(view)}")
+        for name, view in program.parameters
     )
     printer.add(f"kernel {program.name}({', '.join(parameters)}):")
     printer.body(program.body)

@@ -114,7 +114,7 @@ class If:
 class GridAxis(NamedTuple):
     """`extent` elements cut into tiles of `size`; `index` counts the tiles."""
 
-    index: Var
+    index: Var  # type: ignore[assignment]
     extent: int
     size: int
 

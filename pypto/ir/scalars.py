@@ -302,11 +302,11 @@ def truth(a: Scalar) -> Scalar:
 
 
 def all_of(conditions: Iterable[Scalar]) -> Scalar:
-    return functools.reduce(minimum, map(truth, conditions), 1)
+    return functools.reduce(minimum, [1, *map(truth, conditions)])
 
 
 def any_of(conditions: Iterable[Scalar]) -> Scalar:
-    return functools.reduce(maximum, map(truth, conditions), 0)
+    return functools.reduce(maximum, [0, *map(truth, conditions)])
 
 
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:

@@ -45,7 +45,7 @@ def view(
 
         return casting.reinterpret(terms.Term(input.value), dtype).tensor()
     sizes = to_shape(shape, "view: shape", input.dim)
-    starts = to_scalars(offsets, "view: offsets", input.dim)
+    starts = to_scalars([0] * input.dim if offsets is None else offsets, "view: offsets", input.dim)
     valid = None if valid_shape is None or not len(valid_shape) else to_valid(valid_shape, sizes)
     return Tensor.holding(window(input, starts, sizes, valid))
 

@@ -90,14 +90,15 @@ class Snapshot:
         self.serial = next(serials)
         self.slots: dict[Place, Any] = {}
         self.containers: dict[int, tuple[Any, dict[Any, Any]]] = {}
-        self.root, self.module_names = names, None
+        self.root: Any = names
+        self.module_names: set[str] | None = None
         if isinstance(names, FrameType) and names.f_locals is names.f_globals:
             self.root, self.module_names = names.f_globals, set(names.f_code.co_names)
         self._remember(self.root, 0)
         current().snapshots.append(self)
 
     def _entries(self, owner: Any) -> dict[Any, Any]:
-        if owner is self.root and self.module_names is not None:
+        if self.module_names is not None and id(owner) == id(self.root):
             return {name: item for name, item in owner.items() if name in self.module_names}
         return _entries(owner)
 

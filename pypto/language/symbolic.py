@@ -83,8 +83,8 @@ class SymbolicScalar:
     __lt__, __gt__ = _binary(scalars.less), _binary(scalars.less, True)
     __ge__ = _binary(lambda a, b: 1 - scalars.less(a, b))
     __le__ = _binary(lambda a, b: 1 - scalars.less(b, a))
-    __eq__ = _binary(scalars.equal)  # type: ignore[assignment]
-    __ne__ = _binary(lambda a, b: 1 - scalars.equal(a, b))  # type: ignore[assignment]
+    __eq__ = _binary(scalars.equal)
+    __ne__ = _binary(lambda a, b: 1 - scalars.equal(a, b))
 
     def __hash__(self) -> int:
         return hash(self.scalar)
