@@ -1,7 +1,8 @@
-"""Runs a row-at-a-time loop on many rows at once.
+"""Runs a loop over rows on many rows at once.
 
-Every value that depends on the index gains a leading axis of iterations. That holds while each
-iteration's rows lie inside their tensors; the original loop takes whatever iterations are left.
+Every value that depends on the index gains a leading axis of rows, and keeps a single row on the
+axis that had them. That holds while each iteration's rows lie inside their tensors; the original
+loop takes whatever iterations are left.
 """
 
 from __future__ import annotations
@@ -18,9 +19,13 @@ from pypto.ir.values import Region, Scalars, Value
 
 _MOST_OPS = 200
 _MOST_ROWS = 256
-_WIDE_ELEMENTS = 65536
+_WIDE_ELEMENTS = 2**16
 _FEWEST_ROWS = 16
 """With fewer, a row is long enough as it is, and a matmul is better off not packing."""
+# A matmul packs its weights once per iteration, so more rows keep paying.
+_MOST_MATMUL_ROWS = 512
+_WIDE_MATMUL_ELEMENTS = 2**22
+_HEAVY_WEIGHTS = 2**16
 
 
 class _NotUniformError(Exception):
@@ -52,23 +57,30 @@ class _Widener:
     def __init__(self, loop: Statement) -> None:
         if not isinstance(loop, Loop):
             raise _NotUniformError
-        _require(loop.step == 1 and len(loop.body) <= _MOST_OPS)
+        if not isinstance(loop.step, int) or loop.step < 1 or len(loop.body) > _MOST_OPS:
+            raise _NotUniformError
         _require(all(isinstance(statement, Op | Check) for statement in loop.body))
-        self.loop = loop
+        self.loop, self.step = loop, loop.step
         self.ops = [statement for statement in loop.body if isinstance(statement, Op)]
         self.row_axes = {op: self._row_axis(op) for op in self.ops if reads(op) or writes(op)}
         self._require_independence()
-        self.assumed: dict[Expr, Scalar] = {}
-        """What the wide loop's bounds guarantee of each row: it is not before or after the end."""
-        self.stop = self._safe_stop()
-        self.varying: set[Value] = set()
+        heights = {op.value.shape[axis] for op, axis in self.row_axes.items() if axis is not None}
+        _require(len(heights) == 1)
+        self.height = heights.pop()
+        """The rows of one iteration."""
+        self.varying: dict[Value, int] = {}
+        """The axis of each one's rows, which matters only where an iteration has several."""
         for op in self.ops:
-            moves = self.row_axes.get(op) is not None or self.varying.intersection(op.operands)
-            if op.result and moves:
-                self.varying.add(op.result)
-        self.rows = self._choose_rows()
+            self._follow_rows(op)
+        self.weights = max(map(self._weights, self.ops))
+        self.assumed: dict[Expr, Scalar] = {}
+        """What the wide loop's bounds guarantee: no row is before the start or after the end."""
+        self.stop = self._safe_stop()
+        self.trips = self._choose_trips()
+        self.rows = self.trips * self.height
         self.first = Var(loop.index.name, loop.index.low, loop.index.high)
-        self.count = scalars.clamp(self.stop - self.first, self.rows)
+        left = scalars.div(self.stop - self.first, self.step)
+        self.count = scalars.clamp(left, self.trips) * self.height
         self.values: dict[Value, Value] = {}
         self.body: list[Statement] = []
 
@@ -79,15 +91,15 @@ class _Widener:
             else:
                 assert isinstance(statement, Check)
                 _require(self._uniform(statement.condition) == 1)
-        body = tuple(self.body)
-        wide = replace(self.loop, index=self.first, stop=self.stop, step=self.rows, body=body)
+        step, body = self.trips * self.step, tuple(self.body)
+        wide = replace(self.loop, index=self.first, stop=self.stop, step=step, body=body)
         finishes = scalars.at_least(self.stop, self.loop.stop)
         return [wide] if finishes else [wide, replace(self.loop, start=self.stop)]
 
     # What can be widened
 
     def _row_axis(self, op: Op) -> int | None:
-        """The axis on which a load or store takes one row per iteration."""
+        """The axis on which a load or store takes the next rows in each iteration."""
         if not isinstance(op.primitive, prim.Load | prim.Store):
             raise _NotUniformError
         index, region = self.loop.index, op.primitive.region
@@ -96,8 +108,9 @@ class _Widener:
         if not axes:
             return None
         axis = axes[0]
-        _require(len(axes) == 1 and op.value.shape[axis] == 1)
-        _require(index not in scalars.variables([region.offsets[axis] - index]))
+        factor, uneven = divmod(op.value.shape[axis], self.step)
+        _require(len(axes) == 1 and factor and not uneven)
+        _require(index not in scalars.variables([region.offsets[axis] - index * factor]))
         return axis
 
     def _require_independence(self) -> None:
@@ -112,6 +125,43 @@ class _Widener:
                 _require(rows.setdefault(region.view.buffer, row) == row)
         _require(written)
 
+    def _follow_rows(self, op: Op) -> None:
+        """Notes where the op's result has its rows. It must not mix them."""
+        axes = {self.varying[x] for x in op.operands if x in self.varying}
+        if (own := self.row_axes.get(op)) is not None:
+            axes.add(own)
+        if not axes:
+            return
+        axis = min(axes)
+        if self.height > 1:
+            _require(len(axes) == 1)
+            fixed = [x for x in op.operands if x not in self.varying]
+            match op.primitive:
+                case prim.Matmul():
+                    _require(self._weights(op) and axis == 0)
+                    fixed = []
+                case prim.Layout(order):
+                    axis = order.index(axis)
+                case prim.Reshape(kept):
+                    _require(axis < kept)
+                case prim.Window(offsets):
+                    _require(offsets[axis] == 0)
+                case prim.Reduce() | prim.Scan() | prim.Sort() | prim.Concat() as along:
+                    _require(along.axis != axis)
+            _require(op.value.shape[axis] == self.height and all(x.shape[axis] == 1 for x in fixed))
+        if op.result:
+            self.varying[op.result] = axis
+
+    def _weights(self, op: Op) -> int:
+        """The size of the one matrix by which the op multiplies every iteration's rows, or 0."""
+        match op.primitive, op.operands:
+            case prim.Matmul(a_transposed=False), (a, b) if a.shape[:-1] == (self.height,):
+                return b.elements if a in self.varying and b not in self.varying else 0
+        return 0
+
+    def _offset(self, op: Op, axis: int, index: Scalar) -> Scalar:
+        return scalars.substitute(_region(op).offsets[axis], {self.loop.index: index})
+
     def _safe_stop(self) -> Scalar:
         loop, starts, rooms = self.loop, [], []
         for op, axis in self.row_axes.items():
@@ -119,25 +169,30 @@ class _Widener:
                 offset, size = _region(op).offsets[axis], _region(op).view.shape[axis]
                 room = size - offset
                 assert isinstance(offset, Expr) and isinstance(room, Expr)
-                self.assumed[offset], self.assumed[room] = Var("row", 0), Var("room", 1)
-                first_row = offset - loop.index + loop.start
+                self.assumed[offset], self.assumed[room] = Var("row", 0), Var("room", self.height)
+                first_row = self._offset(op, axis, loop.start)
                 starts.append(1 - scalars.less(first_row, 0))
-                rooms.append(scalars.maximum(size - first_row, 0))
+                rooms.append(scalars.div(scalars.maximum(size - first_row, 0), self.height))
         # Should the difference wrap, it is negative, or the loop is empty.
-        count = functools.reduce(scalars.minimum, rooms, loop.stop - loop.start)
-        has_matmul = any(isinstance(op.primitive, prim.Matmul) for op in self.ops)
-        enough = scalars.less(_FEWEST_ROWS - 1 if has_matmul else 0, count)
+        trips = scalars.div(loop.stop - loop.start, self.step)
+        trips = functools.reduce(scalars.minimum, rooms, trips)
+        fewest = max(_FEWEST_ROWS // self.height, 2) if self.weights else 1
+        enough = scalars.less(fewest - 1, trips)
         runs = scalars.all_of([*starts, enough, scalars.less(loop.start, loop.stop)])
-        return scalars.select(runs, loop.start + count, loop.start)
+        return scalars.select(runs, loop.start + trips * self.step, loop.start)
 
-    def _choose_rows(self) -> int:
-        largest = max((value.elements for value in self.varying), default=1)
-        has_matmul = any(isinstance(op.primitive, prim.Matmul) for op in self.ops)
-        rows = _WIDE_ELEMENTS * (16 if has_matmul else 1) // max(largest, 1)
-        _require(rows >= _FEWEST_ROWS)
-        trips = scalars.bounds(self.stop - self.loop.start)[1]
-        _require(trips > 1)
-        return min(rows, _MOST_ROWS, trips)
+    def _choose_trips(self) -> int:
+        """How many iterations become one."""
+        row = max((value.elements for value in self.varying), default=1) // self.height
+        if self.weights >= _HEAVY_WEIGHTS:
+            rows = min(_WIDE_MATMUL_ELEMENTS // max(row, 1), _MOST_MATMUL_ROWS)
+        else:
+            _require(self.height == 1)
+            rows = min(_WIDE_ELEMENTS // max(row, 1), _MOST_ROWS)
+        most = scalars.bounds(self.stop - self.loop.start)[1] // self.step
+        trips = min(rows // self.height, most)
+        _require(rows >= _FEWEST_ROWS and trips > 1)
+        return trips
 
     def _uniform(self, scalar: Scalar) -> Scalar:
         """The scalar's one value in all the iterations of the wide loop."""
@@ -169,7 +224,7 @@ class _Widener:
         return op.value
 
     def _layout(self, like: Op, x: Value, axes: list[int | None], repeated: bool = False) -> Value:
-        """New axes have size 1, or with `repeated` one element per iteration."""
+        """New axes have size 1, or with `repeated` one element per row."""
         size, count = (self.rows, self.count) if repeated else (1, 1)
         _require(all(x.valid[a] == 1 for a in range(len(x.shape)) if a not in axes))
         shape = tuple(size if a is None else x.shape[a] for a in axes)
@@ -200,11 +255,14 @@ class _Widener:
             operands = [self.values.get(x, x) for x in op.operands]
             self.values[value] = self._emit(op, primitive, operands, result)
             return
-        result = replace(result, shape=(self.rows, *value.shape), valid=(self.count, *result.valid))
+        shape, valid = list(value.shape), list(result.valid)
+        if self.height > 1:
+            axis = self.varying[value]
+            _require(valid[axis] == self.height)
+            shape[axis] = valid[axis] = 1
+        result = replace(result, shape=(self.rows, *shape), valid=(self.count, *valid))
         match primitive:
-            case prim.Matmul(a_transposed=False) if (
-                value.shape[:-1] == (1,) and op.operands[1] not in self.varying
-            ):
+            case prim.Matmul() if self._weights(op):
                 a, b = (self.values.get(x, x) for x in op.operands)
                 matrix = replace(result, shape=result.shape[::2], valid=result.valid[::2])
                 product = self._emit(op, primitive, [self._layout(op, a, [0, 2]), b], matrix)
@@ -227,8 +285,8 @@ class _Widener:
         assert axis is not None
         offsets, extent = list(region.offsets), list(self._uniforms(region.extent))
         shape, valid = list(value.shape), list(self._uniforms(value.valid))
-        _require(extent[axis] == valid[axis] == 1)
-        offsets[axis] += self.first - self.loop.index
+        _require(extent[axis] == valid[axis] == self.height)
+        offsets[axis] = self._offset(op, axis, self.first)
         shape[axis], extent[axis], valid[axis] = self.rows, self.count, self.count
         wide = replace(access, region=Region(region.view, tuple(offsets), tuple(extent)))
         axes = range(len(shape))

@@ -31,11 +31,11 @@ BODIES = {
 }
 
 
-def row_loop(body):
+def row_loop(body, height=1):
     @pypto.jit
     def kernel(x: Rows, weight: Whole, bounds: Whole, out: Rows):
-        for row in pypto.loop(bounds[0], bounds[1]):
-            out[row:, :] = body(x[row : row + 1, :], weight)
+        for row in pypto.loop(bounds[0], bounds[1], height):
+            out[row:, :] = body(x[row : row + height, :], weight)
 
     return kernel
 
@@ -61,6 +61,19 @@ def test_rows_inside_and_beyond_their_tensors(name):
         x, weight = (torch.randn(n, 16, generator=generator) for n in (rows, 16))
         steps = compare(kernel, x, weight, torch.tensor(bounds), torch.ones(out_rows, 16))
         assert steps[0] > 1
+
+
+@pytest.mark.parametrize("axis, widened", [(1, True), (0, False)])
+def test_blocks_of_rows_share_heavy_weights_unless_the_rows_mix(axis, widened):
+    def layer(rows, weight):
+        product = pypto.matmul(rows * 2.0, weight, pypto.DT_FP32)
+        return product[:, 128:] - pypto.amax(product, axis, keepdim=True)[:, :1]
+
+    kernel, generator = row_loop(layer, height=24), torch.Generator().manual_seed(0)
+    for rows, bounds in (700, (0, 700)), (100, (5, 130)), (30, (0, 30)):
+        x, weight = (torch.randint(4, (n, 256), generator=generator).float() for n in (rows, 256))
+        steps = compare(kernel, x, weight, torch.tensor(bounds), torch.ones(rows, 128))
+        assert (steps[0] > 24) == widened
 
 
 def test_a_negative_row_is_still_reported():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+import torch
+
 from pypto.backends.cpu import effort, loops
 from pypto.backends.cpu.context import Header, Slot, Status, Worker
 from pypto.backends.cpu.dependence import Dependence
@@ -144,6 +146,8 @@ class KernelWriter:
     def _loop(self, f: Function, loop: Loop) -> None:
         dependence, trips = Dependence(loop), effort.trips(loop)
         enough = max(-(-effort.PARALLEL_CYCLES // effort.cycles(loop.body)), 2)
+        if effort.shares_well(loop.body, planned := torch.get_num_threads()):
+            enough = planned * TRIPS_PER_THREAD  # Few iterations may be uneven, and tiles are not.
         if not dependence.is_hopeful or (trips is not None and trips < enough):
             with loops.sequential(f, loop):
                 self._body(f, loop.body)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pypto.ir import primitives as prim
-from pypto.ir.program import Block, If, Loop, Op, Statement
+from pypto.ir.program import Block, Body, If, Loop, Op, Statement, walk
 
 PARALLEL_CYCLES = 12_000
 """Less work than this is done before other threads could help."""
@@ -48,6 +48,14 @@ def trips(loop: Loop) -> int | None:
     if isinstance(loop.start, int) and isinstance(loop.stop, int) and isinstance(loop.step, int):
         return max(-((loop.start - loop.stop) // loop.step), 0)
     return None
+
+
+def shares_well(body: Body, threads: int) -> bool:
+    """Whether nearly all the work is in blocks that keep every thread busy for long."""
+    blocks = [statement for statement in walk(body) if isinstance(statement, Block)]
+    work = [(cycles([block]), block.tiles) for block in blocks]
+    shared = sum(n for n, tiles in work if n > 50 * PARALLEL_CYCLES and tiles >= threads)
+    return shared > 0.95 * sum(n for n, _ in work)
 
 
 def cycles(body: Iterable[Statement]) -> int:

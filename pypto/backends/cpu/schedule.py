@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from pypto.backends.cpu import effort
 from pypto.backends.cpu.context import LINE
+from pypto.backends.cpu.rearranging import hazards, regrouped, shift_window
 from pypto.backends.cpu.terms import (
     Array,
     Axes,
@@ -42,6 +43,8 @@ from pypto.ir.scalars import Expr, Scalar, Var
 from pypto.ir.values import Buffer, Region, Scalars, Shape, Value, View, row_major
 
 RECOMPUTED_INSTRUCTIONS = 2
+SHIFTED_INSTRUCTIONS = 6
+"""A window of an expression this cheap is computed from windows of its operands."""
 LARGEST_KEPT_BYTES = 1 << 20
 """A larger value would not stay in cache, so it is computed again instead."""
 SMALLEST_TRANSPOSE = 4
@@ -69,7 +72,7 @@ class Schedule:
         self._costs: dict[Value, int] = {}
         self._sorted: dict[object, tuple[Array, Array, int]] = {}
         self._done: set[Op] = set()
-        self._late = _hazards(ops)
+        self._late = hazards(ops)
         for op in ops:
             if op not in self._late and op not in self._done:
                 self._lower(op)
@@ -81,10 +84,7 @@ class Schedule:
             case prim.Load(region):
                 self._window(value, self._array(region), region.extent, -1)
             case prim.Window(offsets):
-                source = self._materialize(operands[0])
-                room = (v - at for v, at in zip(operands[0].valid, offsets, strict=True))
-                extent = tuple(map(scalars.clamp, room, value.valid))
-                self._window(value, source.at(offsets), extent, self._ready[operands[0]])
+                self._lower_window(op, offsets)
             case prim.Layout(axes) if operands[0] in self._homes or _transposes(op):
                 source = self._materialize(operands[0])
                 strides = tuple(0 if axis is None else source.strides[axis] for axis in axes)
@@ -193,9 +193,28 @@ class Schedule:
         self._settle(value, source, ready)
         self._straighten(value)
 
+    def _lower_window(self, op: Op, offsets: Scalars) -> None:
+        value, (operand,) = op.value, op.operands
+        room = (size - at for size, at in zip(operand.valid, offsets, strict=True))
+        extent = tuple(map(scalars.clamp, room, value.valid))
+        producer = self._producers[operand]
+        if (
+            operand in self._homes
+            or self._costs[operand] > SHIFTED_INSTRUCTIONS
+            or not isinstance(producer.primitive, prim.Elementwise | prim.Fill)
+        ):
+            source = self._materialize(operand)
+            self._window(value, source.at(offsets), extent, self._ready[operand])
+            return
+        for shifted in shift_window(op, producer, extent):
+            self._producers[shifted.value] = shifted
+            for x in shifted.operands:
+                self._users[x].append(shifted)
+            self._lower(shifted)
+
     def _reshape(self, value: Value, operand: Value) -> None:
         source = self._materialize(operand)
-        strides = _regrouped(operand.shape, source.strides, value.shape)
+        strides = regrouped(operand.shape, source.strides, value.shape)
         if strides is None:
             source, strides = self._move(operand), row_major(value.shape)
         self._settle(value, source._replace(strides=strides), self._ready[operand])
@@ -428,25 +447,6 @@ class Schedule:
         return copy
 
 
-def _hazards(ops: Sequence[Op]) -> dict[Op, None]:
-    """The writes, in order, that may touch memory which another op touches."""
-    accesses: dict[Buffer, dict[Op, None]] = defaultdict(dict)
-    for op in ops:
-        for view in (*reads(op), *writes(op)):
-            accesses[view.buffer][op] = None
-
-    def overlap(first: Op, second: Op) -> bool:
-        a, b = (getattr(op.primitive, "region", None) for op in (first, second))
-        return first is not second and not (a and b and a.is_apart_from(b))
-
-    return {
-        op: None
-        for op in ops
-        for view in writes(op)
-        if any(overlap(op, other) for other in accesses[view.buffer])
-    }
-
-
 def _position(nest: Nest, dtype: DataType, axis: int | None, start: Scalar) -> Term:
     return nest.add(Position(dtype, frozenset(() if axis is None else (axis,)), axis, start))
 
@@ -474,24 +474,3 @@ def _crossed(target: Array, source: Array, shape: Shape) -> tuple[int, int] | No
     if rows and columns and source.strides[rows[-1]] not in (0, 1):
         return rows[-1], columns[-1]
     return None
-
-
-def _regrouped(shape: Shape, strides: Scalars, new_shape: Shape) -> Scalars | None:
-    """The strides that show the same memory in another shape, if there are any."""
-    if 0 in shape:
-        return row_major(new_shape)
-    old = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
-    result: list[Scalar] = []
-    left = 1
-    step: Scalar = 1
-    for size in reversed(new_shape):
-        if left == 1 and size > 1:
-            left, step = old.pop()
-        while left % size:
-            outer, stride = old.pop()
-            if stride != step * left:
-                return None
-            left *= outer
-        result.append(step)
-        left, step = left // size, step * size
-    return tuple(reversed(result))
