@@ -18,19 +18,20 @@ from pypto.compiler.target import Target
 from pypto.compiler.temporaries import Temporary, copy_of
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
-from pypto.ir.program import Body, Loop, Op, Program, Statement, map_bodies, walk, writes
+from pypto.ir.program import Body, Loop, Op, Program, Statement, all_ops, map_bodies, walk, writes
 from pypto.ir.values import Buffer, Region, Shape, Value, View
 
 
 def fold_accesses(program: Program, target: Target) -> Program:
-    folder = _Folder(target)
+    folder = _Folder(program, target)
     body = tuple(folder.body(program.body))
     return remove_dead_code(replace(program, body=tuple(folder.with_spills(body))))
 
 
 class _Folder:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, program: Program, target: Target) -> None:
         self.target = target
+        self.traced = {op.result: op for op in all_ops(program.body)}
         self.definitions: dict[Value, Op] = {}
         self.current: defaultdict[Buffer, set[Value]] = defaultdict(set)
         """The loads of each buffer that would still give the same value."""
@@ -93,7 +94,7 @@ class _Folder:
             case prim.Store(region, accumulate=False) if self.region_of(op.value) == region:
                 return
             case prim.Store(region) as store:
-                made = self.definitions[op.value]
+                made = self.traced[op.value]
                 if isinstance(made.primitive, prim.Reshape):
                     shape, kept = made.operands[0].shape, made.primitive.kept
                     if regrouped := _regroup(region, op.value.shape, shape, kept):

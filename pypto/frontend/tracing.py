@@ -65,6 +65,7 @@ class Trace:
             if matched.dtype in formats.NIBBLES:
                 view = self._unpacked[view] = self._unpacked.get(view) or _unpack(view)
                 self.builder.written.discard(view.buffer)
+            self.builder.parameters.add(view.buffer)
             self.builder.shared.add(view.buffer)
             contents.append(Stored(view, view.shape))
         return contents

@@ -81,6 +81,7 @@ class Builder:
         """Where each value, variable and buffer is defined, and each condition checked."""
         self.bindings: dict[Var, Scalar] = {}
         """The sizes that `frontend.dynamic` symbols stand for."""
+        self.parameters: set[Buffer] = set()
         self.shared: set[Buffer] = set()
         """Buffers that more than one tensor sees, so that a move must write through."""
         self.assigned: dict[tuple[str, str], tuple[Value, Source]] = {}

@@ -161,7 +161,7 @@ def read(contents: Value | Stored) -> Value:
     return emit.load(contents.view, None, shape, contents.valid)
 
 
-def _converted(x: Value, dtype: DataType) -> Value:
+def converted(x: Value, dtype: DataType) -> Value:
     from pypto.language.ops import casting, terms  # The operations are built on this module.
 
     return casting.convert(terms.Term(x), dtype).value
@@ -172,7 +172,7 @@ def copy(source: Value | Stored, target: View) -> None:
     if isinstance(source, Stored) and source.view == target:
         return
     if isinstance(source, Value) or static_shape(source) is not None:
-        emit.store(_converted(read(source), target.dtype), target)
+        emit.store(converted(read(source), target.dtype), target)
         return
     if source.view.buffer is target.buffer:
         apart = allocate(target.buffer.name, source.shape, source.dtype)
@@ -191,7 +191,7 @@ def _copy_blocks(
     builder = current()
     if not axes:
         part = emit.load(source.view, offsets, block, remaining(source.valid, offsets, block))
-        emit.store(_converted(part, target.dtype), target, offsets)
+        emit.store(converted(part, target.dtype), target, offsets)
         return
     axis, body = axes[0], Scope(builder.scope)
     with builder.at(body):

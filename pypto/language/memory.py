@@ -108,14 +108,22 @@ def move(self: Tensor, other: Tensor) -> None:
     self.require_writable()
     builder, before = current(), self.contents
     own = before.stored if isinstance(before, Declared) else before
-    if isinstance(own, Stored) and own.view.buffer in builder.shared:
-        alike = (own.shape, own.dtype) == (source.shape, source.dtype)
-        if own.view.buffer.role == "argument" or (alike and builder.sees(own.view.buffer)):
-            memory = self.memory()
-            held.copy(source, _fitted(memory.view, source, self.name))
-            if own.view.buffer.role != "argument" and memory.valid != source.valid:
-                self.hold(Stored(memory.view, source.valid))
-            return
+    if isinstance(own, Stored) and own.view.buffer in builder.parameters:
+        if source.dtype is not own.dtype and held.static_shape(source):
+            source = held.converted(held.read(source), own.dtype)
+        held.copy(source, _fitted(self.memory().view, source, self.name))
+        return
+    if (
+        isinstance(own, Stored)
+        and own.view.buffer in builder.shared
+        and builder.sees(own.view.buffer)
+        and (own.shape, own.dtype) == (source.shape, source.dtype)
+    ):
+        memory = self.memory()
+        held.copy(source, memory.view)
+        if memory.valid != source.valid:
+            self.hold(Stored(memory.view, source.valid))
+        return
     if isinstance(before, Declared) and own is None:
         # Where the slot may still be unwritten, it has the type that it is going to get.
         before.shape, before.dtype, before.valid = source.shape, source.dtype, source.valid

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -74,6 +75,12 @@ def _accessors(family: str) -> tuple[Callable[..., None], Callable[[], dict[str,
     getter.__doc__ = f"The {family} options in force, as a new dict."
     setter.__name__ = setter.__qualname__ = f"set_{family}_options"
     getter.__name__ = getter.__qualname__ = f"get_{family}_options"
+    setter.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for key in DEFAULTS[family]
+        ]
+    )
     return setter, getter
 
 

@@ -127,14 +127,17 @@ class SymbolicScalar:
         return bool(self.concrete())
 
     def is_concrete(self) -> bool:
+        """Whether the value is known while tracing."""
         return isinstance(self.scalar, int)
 
     is_immediate = is_concrete
 
     def is_symbol(self) -> bool:
+        """Whether it is one run-time variable, such as a loop index."""
         return isinstance(self.scalar, Var)
 
     def is_expression(self) -> bool:
+        """Whether it is computed from run-time variables."""
         return not (self.is_concrete() or self.is_symbol())
 
     def simplify(self) -> SymbolicScalar:

@@ -190,6 +190,7 @@ class Tensor:
         self._cache_policies = self._cache_policies - {policy} | ({policy} if value else set())
 
     def get_cache_policy(self, policy: CachePolicy) -> bool:
+        """The flag that `set_cache_policy` stored."""
         return policy in self._cache_policies
 
     def __bool__(self) -> bool:
