@@ -7,6 +7,7 @@ not do inside a tile go through memory, and so become loads too.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,6 +22,9 @@ from pypto.ir import scalars
 from pypto.ir.program import Body, Loop, Op, Program, Statement, all_ops, map_bodies, walk, writes
 from pypto.ir.values import Buffer, Region, Shape, Value, View
 
+# Of a buffer that is being written, so that the pass stays linear in an unrolled program.
+_MAX_TRACKED_LOADS = 32
+
 
 def fold_accesses(program: Program, target: Target) -> Program:
     folder = _Folder(program, target)
@@ -33,7 +37,7 @@ class _Folder:
         self.target = target
         self.traced = {op.result: op for op in all_ops(program.body)}
         self.definitions: dict[Value, Op] = {}
-        self.current: defaultdict[Buffer, set[Value]] = defaultdict(set)
+        self.current: defaultdict[Buffer, dict[Value, Region]] = defaultdict(dict)
         """The loads of each buffer that would still give the same value."""
         self.spills: dict[Value, Temporary] = {}
 
@@ -62,20 +66,16 @@ class _Folder:
     def define(self, op: Op) -> None:
         self.definitions[op.value] = op
         if isinstance(op.primitive, prim.Load):
-            self.current[op.primitive.region.view.buffer].add(op.value)
+            self.current[op.primitive.region.view.buffer][op.value] = op.primitive.region
 
     def overwrite(self, statement: Statement) -> None:
         for view in writes(statement):
-            loads = self.current[view.buffer]
-            written = statement.primitive if isinstance(statement, Op) else None
-            for value in list(loads):
-                region = self.region_of(value)
-                if not (
-                    isinstance(written, prim.Store)
-                    and region
-                    and region.is_apart_from(written.region)
-                ):
-                    loads.remove(value)
+            loads, kept = self.current[view.buffer], {}
+            if isinstance(statement, Op) and isinstance(statement.primitive, prim.Store):
+                written = statement.primitive.region
+                recent = itertools.islice(reversed(loads.items()), _MAX_TRACKED_LOADS)
+                kept = {value: region for value, region in recent if region.is_apart_from(written)}
+            self.current[view.buffer] = dict(reversed(kept.items()))
 
     def region_of(self, value: Value) -> Region | None:
         """The memory that holds `value` now, if any."""

@@ -63,7 +63,8 @@ class Trace:
             )
             self.parameters.append(Parameter(matched.name, view))
             if matched.dtype in formats.NIBBLES:
-                view = self._unpacked[view] = self._unpacked.get(view) or _unpack(view)
+                self._unpacked[view] = self._unpacked.get(view) or _unpack(view)
+                view = self._unpacked[view]
                 self.builder.written.discard(view.buffer)
             self.builder.parameters.add(view.buffer)
             self.builder.shared.add(view.buffer)

@@ -26,24 +26,28 @@ from pypto.ir.values import Value
 
 def verify(program: Program, stage: str) -> None:
     defined: set[object] = set()
+    visible: set[object] = {*program.buffers, *program.sizes}
 
-    def visit(body: Body, outer: set[object]) -> None:
-        visible = set(outer)
+    def visit(body: Body) -> None:
+        local: list[object] = []
         for statement in body:
             made = _made_by(statement)
-            if problem := _problem(statement, visible) or (
-                not defined.isdisjoint(made) and "something is defined twice"
-            ):
-                source = source_of(statement)
-                raise PassError(f"A bug in pypto: at the stage `{stage}`, {problem}.", source)
+            problem = _problem(statement, visible)
+            if problem or not defined.isdisjoint(made):
+                message = problem or "something is defined twice"
+                raise PassError(
+                    f"A bug in pypto: after `{stage}`, {message}.", source_of(statement)
+                )
             defined.update(made)
-            inner = bodies(statement)
-            for nested in inner:
-                visit(nested, visible.union(made))
-            if not inner:
-                visible.update(made)
+            visible.update(made)
+            local += made
+            if inner := bodies(statement):
+                for nested in inner:
+                    visit(nested)
+                visible.difference_update(made)
+        visible.difference_update(local)
 
-    visit(program.body, {*program.buffers, *program.sizes})
+    visit(program.body)
 
 
 def _made_by(statement: Statement) -> list[object]:
