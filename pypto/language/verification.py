@@ -185,14 +185,16 @@ def check_goldens(views: Sequence[View]) -> None:
                 source,
             )
         for position, golden in enumerate(_goldens, len(views) - len(_goldens)):
-            if golden is not None:
-                is_bytes = golden.dtype == torch.uint8 and views[position].dtype.is_opaque
-                found = tensors[position].view(
-                    torch.uint8 if is_bytes else views[position].dtype.torch
-                )
-                if difference := _difference(found, golden, tolerance):
-                    name = views[position].buffer.name
-                    raise VerifyError(f"Argument {position} (`{name}`) {difference}.", source)
+            if golden is None:
+                continue
+            found, view = tensors[position], views[position]
+            if view.dtype.is_opaque and golden.dtype in (torch.uint8, torch.float4_e2m1fn_x2):
+                golden = golden.view(torch.uint8)
+            else:
+                found = found.view(view.dtype.torch)
+            if difference := _difference(found, golden, tolerance):
+                message = f"Argument {position} (`{view.buffer.name}`) {difference}."
+                raise VerifyError(message, source)
 
     current().append(Probe(compare, tuple(views), (), source))
 

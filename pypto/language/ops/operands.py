@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-import torch
 
 from pypto.ir.dtypes import BOOL, DataType
 from pypto.language import emit
@@ -74,8 +73,6 @@ def require_same_dtype(*items: Term | Tensor) -> None:
 
 
 def is_number(item: object) -> bool:
-    if isinstance(item, torch.Tensor):
-        return item.dim() == 0
     return isinstance(item, numbers.Real | np.bool_ | Element | SymbolicScalar)
 
 
@@ -94,7 +91,6 @@ def number(item: Any, what: str = "the scalar") -> float:
         return item.concrete()
     if not is_number(item):
         refuse(f"{what} must be a number, not {item!r}.")
-    item = item.item() if isinstance(item, torch.Tensor | np.generic) else item
     return int(item) if isinstance(item, numbers.Integral) else float(item)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
+from operator import add
 
 from pypto.ir import scalars
 from pypto.ir.scalars import Scalar
@@ -153,16 +154,15 @@ def pad(x: Tensor, padding: Sequence[int], mode: str = "constant", value: Number
             f"padding is {list(amounts)}, but must hold a (before, after) pair for each of the "
             f"last axes of {x.shape}, none negative."
         )
-    for index, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        axis = padded.rank - 1 - index
-        shape = replaced(padded.shape, axis, before + padded.shape[axis] + after)
-        valid = replaced(padded.valid, axis, before + padded.valid[axis] + after)
+    margins = (*amounts, *[0] * (2 * padded.rank - len(amounts)))
+    befores, afters = margins[-2::-2], margins[::-2]
+    for axis, before in enumerate(befores):
         if before:
-            box = replaced(shape, axis, before), replaced(valid, axis, before)
-            both = joined([filled(box[0], fill, x.dtype, box[1]), padded], axis)
+            shape, valid = (replaced(box, axis, before) for box in (padded.shape, padded.valid))
+            both = joined([filled(shape, fill, x.dtype, valid), padded], axis)
             padded = both.revalid(replaced(valid, axis, before + padded.valid[axis]))
-        padded = extended(padded, shape, valid, fill)
-    return padded.tensor()
+    shape, valid = (tuple(map(add, box, afters)) for box in (padded.shape, padded.valid))
+    return extended(padded, shape, valid, fill).tensor()
 
 
 @operation
