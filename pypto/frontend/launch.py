@@ -119,10 +119,13 @@ def build(program: Program, backend: Backend, chip: Chip, tiles: Tiles) -> Execu
 
 
 def choose_chip(call: Call, scope: Scope, backend: Backend) -> Chip:
-    if backend == "npu" and call.device == "npu":
+    if backend == "npu":
         from pypto.backends import npu
 
-        return npu.device_chip(call.arguments.memory[0].device)
+        memory = call.arguments.memory
+        card = npu.device_chip(memory[0].device if memory else None)
+        # The back end refuses, by name, a chip that is not the card's.
+        return scope.chip if scope.chip and scope.chip.arch != card.arch else card
     return scope.chip if scope.chip and scope.chip.arch == call.arch else get_chip(call.arch)
 
 
