@@ -1,6 +1,7 @@
 """Runs a case in every way there is, and compares each with the interpreter on the trace."""
 
 import contextlib
+from dataclasses import replace
 from unittest import mock
 
 import torch
@@ -14,6 +15,7 @@ from pypto.compiler.host import HostTarget
 from pypto.frontend.arguments import bind, copy_back
 from pypto.ir.errors import PyptoError, PyptoRtError
 from pypto.ir.interpreter import Interpreter
+from pypto.ir.primitives import Scatter
 from tests.programs import eager
 
 # Sums of a few thousand such numbers are exact in FP32.
@@ -90,11 +92,31 @@ def trace(case, kernel):
         raise
 
 
-def _interpret(case, kernel, program, observe=None):
+class _Tolerant(Interpreter):
+    """Goes on past a bad gather or scatter index, and marks whatever that index could reach."""
+
+    mark = 0
+
+    def _addresses(self, op, access, operands, valid):
+        indices, inside = super()._addresses(op, replace(access, strict=False), operands, valid)
+        self.bad = ~inside if access.strict else None
+        return indices, inside
+
+    def _run_op(self, op):
+        self.bad = None
+        super()._run_op(op)
+        if self.bad is not None and self.bad.any():
+            if isinstance(op.primitive, Scatter):
+                self.array(op.primitive.view).fill_(self.mark)
+            else:
+                self.values[op.value][self.bad] = self.mark
+
+
+def _interpret(case, kernel, program, observe=None, machine=Interpreter):
     def run(tensors):
         binding = bind(tuple(tensors), [parameter.name for parameter in case.parameters])
         arguments = kernel.trace(*tensors).arguments._replace(memory=binding.memory)
-        Interpreter(program, arguments, observe).run(program.body)
+        machine(program, arguments, observe).run(program.body)
         copy_back(binding, range(len(tensors)))
 
     return _outcome(case, run)
@@ -130,8 +152,6 @@ def check(case, stages=STAGES):
         expected = _interpret(case, kernel, program, watch if case.wild else None)
     if modelled:
         _compare("trace", expected, modelled)
-    if inexact and isinstance(expected, dict):
-        expected = {}
     targets = {"host plan": HostTarget(), "ascend plan": AscendTarget(get_chip(case.arch))}
     for stage in stages:
         with _stage(stage):
@@ -139,5 +159,11 @@ def check(case, stages=STAGES):
                 found = _launch(case, kernel)
             else:
                 found = _interpret(case, kernel, compile_program(program, targets[stage]).program)
-        _compare(stage, found, expected)
+        references = [expected]
+        if isinstance(expected, Exception) and not isinstance(found, Exception):
+            # A bad index may go unreported only if nothing depends on its element.
+            machines = [type("Marking", (_Tolerant,), {"mark": mark}) for mark in (-5, 5)]
+            references = [_interpret(case, kernel, program, watch, kind) for kind in machines]
+        for reference in references:
+            _compare(stage, found, {} if inexact and isinstance(reference, dict) else reference)
     return "raised" if isinstance(expected, Exception) else "ran"
