@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,13 +26,14 @@ _interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictiona
 class Expr:
     """A non-constant scalar, known to lie in `low..high`."""
 
-    __slots__ = ("__weakref__", "high", "low", "serial", "variables", "wraps")
+    __slots__ = ("__weakref__", "depth", "high", "low", "serial", "variables", "wraps")
 
-    def __init__(self, low: int, high: int, parts: Iterable[Scalar]) -> None:
+    def __init__(self, low: int, high: int, parts: Sequence[Scalar]) -> None:
         overflows = low < INT_MIN or high > INT_MAX
         self.low, self.high = (INT_MIN, INT_MAX) if overflows else (low, high)
         self.wraps = overflows
         self.variables: frozenset[Var] = variables(parts)
+        self.depth: int = 1 + max([x.depth for x in parts if isinstance(x, Expr)], default=0)
         self.serial = next(_serials)
 
     def __add__(self, other: Scalar) -> Scalar:
@@ -95,7 +96,7 @@ class Sum(Expr):
     def __init__(self, terms: tuple[tuple[Expr, int], ...], constant: int) -> None:
         low = constant + sum(min(k * atom.low, k * atom.high) for atom, k in terms)
         high = constant + sum(max(k * atom.low, k * atom.high) for atom, k in terms)
-        super().__init__(low, high, (atom for atom, _ in terms))
+        super().__init__(low, high, [atom for atom, _ in terms])
         self.terms, self.constant = terms, constant
 
     def __reduce__(self) -> tuple[Any, ...]:

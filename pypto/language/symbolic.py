@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pypto.ir import scalars
-from pypto.ir.scalars import Scalar, Var
+from pypto.ir.scalars import Apply, Scalar, Var
 from pypto.ir.values import Scalars
 from pypto.language.builder import active, current, fail
 
 _Rule = Callable[[Scalar, Scalar], Scalar]
+# A deeper expression is stored and read back, since everything downstream recurses over them.
+_MAX_DEPTH = 32
 
 
 def _binary(rule: _Rule, reflected: bool = False) -> Callable[[SymbolicScalar, Any], Any]:
@@ -67,6 +69,10 @@ class SymbolicScalar:
 
     @classmethod
     def of(cls, scalar: Scalar, is_literal: bool = False) -> Any:
+        if isinstance(scalar, Apply) and scalar.depth > _MAX_DEPTH and (builder := active.get()):
+            cell = builder.cell("scalar")
+            builder.write(cell, (0,), *builder.visible([scalar]))
+            scalar = builder.read(cell, (0,), "scalar", scalars.bounds(scalar))
         self = cls.__new__(cls)
         self.scalar = scalars.wrap(scalar) if isinstance(scalar, int) else scalar
         self.is_literal = is_literal

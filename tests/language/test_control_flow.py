@@ -321,3 +321,16 @@ def test_an_element_is_read_again_only_after_a_write(run):
     out = torch.zeros(4)
     run(advance, ints(1), torch.arange(8.0), out)
     assert out.tolist() == [1, 2, 4, 5]
+
+
+def test_a_long_chain_of_scalars_stays_shallow():
+    @pypto.jit
+    def walk_within_bounds(steps: ANY, out: ANY):
+        position, step = 0, steps[0]
+        for k in range(400):
+            position = min(position + step - k % 3, 100)
+        out[0] = position
+
+    out = ints(0)
+    walk_within_bounds(ints(1), out)
+    assert out.item() == 1
