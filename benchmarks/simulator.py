@@ -96,9 +96,8 @@ def published() -> Iterator[tuple[str, float, Run]]:
     square = [meta(6144, 6144) for _ in range(3)]
     for name, measured, block in (("one call", 2100, (6144, 6144)), ("looped", 1600, (768, 1024))):
         yield f"FP16 6144³, {name}", measured, pypto.profile(matmul, *square, *block, backend="sim")
-    a, b = (meta(rows, 64, dtype=torch.bfloat16) for rows in (221184, 64))
+    a, b, out = (meta(rows, 64, dtype=torch.bfloat16) for rows in (221184, 64, 221184))
     tile = ([512, 512], [64, 64], [64, 64])
-    out = meta(221184, 64, dtype=DT_FP32.torch)
     thin = pypto.profile(matmul, a, b, out, 221184, 64, tile, 9, backend="sim")
     yield "BF16 221184×64×64", 40, thin
 

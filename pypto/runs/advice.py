@@ -13,7 +13,7 @@ import numpy as np
 
 from pypto import timing
 from pypto.chips import Chip
-from pypto.compiler.ascend.checks import fitting_cube_tile, shrink, tile_call
+from pypto.compiler.ascend.checks import fitting_cube_tile, tile_call
 from pypto.compiler.ascend.tiles import (
     DEFAULT_ELEMENTS,
     Product,
@@ -21,6 +21,7 @@ from pypto.compiler.ascend.tiles import (
     deciding_ops,
     matmul_of,
     round_up,
+    shrink,
     tiled_value,
 )
 from pypto.compiler.driver import compile_program

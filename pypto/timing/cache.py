@@ -1,7 +1,7 @@
 """Which bytes L2 serves, and which go to memory.
 
-The first touch of an argument always misses. A later one hits by how much other data was touched
-in between, which follows from all the reuse times by Denning's working-set formula.
+Arguments start in memory and end there. A second touch hits by how much other data was touched in
+between, which follows from all the reuse times by Denning's working-set formula.
 """
 
 from __future__ import annotations
@@ -69,13 +69,12 @@ class Cache:
         footprint = sum(_footprint(buffer, found) for buffer, found in copies.items())
         self.holds_everything = footprint <= self.kept
         """If so, the order of the tasks does not matter."""
-        self._scattered = np.zeros(tasks)
+        self._scattered = Traffic(np.zeros(tasks), np.zeros(tasks))
         self._cells = 0
         parts = [
             part
             for buffer, found in copies.items()
-            if not self.holds_everything
-            or (buffer.role == "argument" and any(copy.op.result for copy in found))
+            if buffer.role == "argument" or not self.holds_everything
             if (part := self._touches(buffer, found))
         ]
         self._all = Touches._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
@@ -102,53 +101,55 @@ class Cache:
 
     def _scatter(self, buffer: Buffer, copies: list[Copy]) -> None:
         """Charges copies whose places are unknown as if they were spread evenly."""
-        total = sum(copy.bytes.sum() for copy in copies if copy.op.result)
-        if total:
-            size = _footprint(buffer, copies)
-            first = min(1.0, size / total) if buffer.role == "argument" else 0.0
-            missing = first + (1 - first) * (1 - self._survival(size))
-            for copy in copies:
-                if copy.op.result:
-                    self._scattered[copy.instances.tasks] += copy.bytes * missing
+        for is_read, charged in zip((True, False), self._scattered, strict=True):
+            chosen = [copy for copy in copies if bool(copy.op.result) == is_read]
+            if total := sum(copy.bytes.sum() for copy in chosen):
+                size = _footprint(buffer, copies)
+                once = min(1.0, size / total) if buffer.role == "argument" else 0.0
+                share = once + (1 - once) * (1 - self._survival(size))
+                for copy in chosen:
+                    charged[copy.instances.tasks] += copy.bytes * share
 
     def _survival(self, distance: Floats | float) -> Floats:
         return self.kept / np.maximum(distance, self.kept)
 
     def traffic(self, order: Ints | None) -> Traffic:
-        """For tasks that start in this order. Without one, only first touches miss."""
+        """For tasks that start in this order. Without one, nothing is evicted early."""
         if self._all is None or not len(self._all.task):
-            return Traffic(self._scattered, np.zeros(self.tasks))
+            return self._scattered
         rank = np.arange(self.tasks)
         if order is not None:
             rank[order] = np.arange(self.tasks)
         by_cell = in_order(self._all.cell, rank[self._all.task] * 2 + self._all.writes)
         task, cell, amount, is_write, is_argument = self._all.rows(by_cell)
-        first = changes(cell)
-        missing = (first & is_argument).astype(float)
-        evicted = np.zeros(len(task))
+        first, written = changes(cell), np.flatnonzero(is_write)
+        final = np.roll(changes(cell[written]), -1)
+        missing = (first & is_argument).astype(np.float64)
+        evicted = (final & is_argument[written]).astype(np.float64)
         if order is not None:
             # The clock counts the bytes touched so far.
             clock = np.cumsum(np.bincount(rank[task], amount, self.tasks))
-            now, end = clock[rank[task]], clock[-1]
-            since = np.where(first, end, np.diff(now, prepend=0.0))
-            windows = np.geomspace(min(self.kept, end) / 2, end, 33)
-            bins = np.minimum(np.searchsorted(windows, since), len(windows) - 1)
-            shorter = np.cumsum(np.bincount(bins, amount * since, len(windows)))
-            longer = end - np.cumsum(np.bincount(bins, amount, len(windows)))
-            working_set = (shorter + longer * windows) / end
-            survival = self._survival(np.interp(since, windows, working_set))
-            missing = np.where(first, missing, 1 - survival)
-            # Written data goes to memory if it is evicted while it matters: until it is written
-            # again, or else until the launch ends or a temporary is last read.
-            written = np.flatnonzero(is_write)
-            last = np.append(changes(cell[written])[1:], True)[: len(written)]
+            now = clock[rank[task]]
+            since = np.where(first, clock[-1], np.diff(now, prepend=0.0))
+            curve = _working_sets(since, amount, self.kept)
+            missing = np.where(first, missing, 1 - self._survival(np.interp(since, *curve)))
+            # A write matters until the next one, or else until its cell is last read.
             last_touch = np.searchsorted(cell, cell[written], "right") - 1
-            dies = np.where(is_argument[written], end, now[last_touch])
-            until = np.where(last, dies, np.roll(now[written], -1)) - now[written]
-            evicted[written] = 1 - self._survival(np.interp(until, windows, working_set))
+            until = np.where(final, now[last_touch], np.roll(now[written], -1)) - now[written]
+            evicted = np.maximum(evicted, 1 - self._survival(np.interp(until, *curve)))
         missed = np.bincount(task, amount * missing * ~is_write, self.tasks)
-        written_back = np.bincount(task, amount * evicted, self.tasks)
-        return Traffic(missed + self._scattered, written_back.astype(np.float64))
+        written_back = np.bincount(task[written], amount[written] * evicted, self.tasks)
+        return Traffic(self._scattered.missed + missed, self._scattered.written_back + written_back)
+
+
+def _working_sets(since: Floats, amount: Floats, smallest: float) -> tuple[Floats, Floats]:
+    """Some lengths of time, and the different bytes that are touched in each on average."""
+    total = amount.sum()
+    windows = np.geomspace(min(smallest, total) / 2, total, 33)
+    bins = np.minimum(np.searchsorted(windows, since), len(windows) - 1)
+    shorter = np.cumsum(np.bincount(bins, amount * since, len(windows)))
+    longer = total - np.cumsum(np.bincount(bins, amount, len(windows)))
+    return windows, (shorter + longer * windows) / total
 
 
 def _footprint(buffer: Buffer, copies: list[Copy]) -> float:

@@ -126,3 +126,22 @@ def test_a_suggested_vector_tile_always_fits(rows, columns, dtype):
     run = simulate(kernels.softmax, *operands, tile=(rows, columns))
     for diagnostic in run.diagnostics:
         assert not fixed(run, diagnostic).diagnostics
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: pypto.interleave(x, x)[0],
+        lambda x: pypto.sort32(x, -1),
+        lambda x: pypto.quant_mx(x)[0],
+    ],
+    ids=["interleave", "sort32", "quant_mx"],
+)
+def test_operations_that_regroup_axes_keep_the_size_of_the_tile(operation):
+    def body(x: Tensor(), out: Tensor()):
+        pypto.set_vec_tile_shapes(32, 128)
+        out[:] = pypto.view(operation(x), [256, 256], [0, 0])
+
+    run = simulate(body, meta(256, 256), meta(256, 256))
+    assert not run.diagnostics
+    assert len(run.topology) < 400

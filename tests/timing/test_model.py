@@ -30,7 +30,7 @@ def test_published_matmuls(body, published):
 
 
 def test_a_published_thin_matmul_that_was_not_calibrated_on():
-    operands = matmul_operands(221184, 64, 64, torch.bfloat16, torch.float32)
+    operands = matmul_operands(221184, 64, 64, torch.bfloat16)
     settings = {"tile": ([512, 512], [64, 64], [64, 64]), "split_k": True}
     reuse = {"cube_l1_reuse_setting": {-1: 9}}
     assert latency(kernels.matmul, *operands, passes=reuse, **settings) == pytest.approx(

@@ -21,22 +21,22 @@ def launches(draw):
     match draw(st.sampled_from(["add", "stages", "softmax", "matmul", "attention"])):
         case "add":
             operands = [meta(m, n) for _ in range(3)]
-            return kernels.add, operands, {"tile": (draw(powers), draw(powers))}, 8 * m * n, 0
+            return kernels.add, operands, {"tile": (draw(powers), draw(powers))}, 12 * m * n, 0
         case "stages":
             tiles = {name: (draw(powers), draw(powers)) for name in ("first", "second")}
-            return kernels.two_stages, [meta(m, n), meta(m, n)], tiles, 4 * m * n, 0
+            return kernels.two_stages, [meta(m, n), meta(m, n)], tiles, 8 * m * n, 0
         case "softmax":
             tile = {"tile": (draw(st.integers(1, 64)), draw(powers))}
-            return kernels.softmax, [meta(m, n), meta(m, n)], tile, 4 * m * n, 0
+            return kernels.softmax, [meta(m, n), meta(m, n)], tile, 8 * m * n, 0
         case "matmul":
             tile = [
                 [size, size * draw(st.integers(1, 2))] for size in draw(st.tuples(*[powers] * 3))
             ]
             constants = {"tile": tile, "split_k": draw(st.booleans())}
             operands = matmul_operands(m, k, n, out=torch.float32)
-            return kernels.matmul, operands, constants, 2 * k * (m + n), m * k * n
+            return kernels.matmul, operands, constants, 2 * k * (m + n) + 4 * m * n, m * k * n
     operands = [meta(rows, 64, dtype=torch.float16) for rows in (m, n, n, m)]
-    return kernels.attention, operands, {"keys": 256}, 128 * (m + 2 * n), 128 * m * n
+    return kernels.attention, operands, {"keys": 256}, 256 * (m + n), 1212 * m * n
 
 
 options = st.fixed_dictionaries(
@@ -75,11 +75,11 @@ def assert_schedule_is_sound(topology, timeline):
 @settings(max_examples=120, deadline=None, derandomize=True)
 @given(launches(), options)
 def test_estimates_are_possible_and_repeatable(launch, options):
-    body, operands, constants, input_bytes, macs = launch
+    body, operands, constants, argument_bytes, macs = launch
     run, again = (simulate(body, *operands, **options, **constants) for _ in range(2))
     chip, timeline = options["chip"], run.timeline
     assert_schedule_is_sound(run.topology, timeline)
-    assert timeline.latency_us >= input_bytes / chip.memory_gbps / 1000
+    assert timeline.latency_us >= argument_bytes / chip.memory_gbps / 1000
     assert timeline.latency_us >= macs / (chip.cube_macs_fp16 * chip.cube_cores * chip.clock_mhz)
     assert timeline.latency_us >= timeline.simulation.compute_us
     for column in ("lane", "start", "end"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from pypto.chips import Chip
 from pypto.compiler.ascend.buffers import BufferUse, cube_buffers, k_fractal, vector_needs
@@ -14,8 +14,11 @@ from pypto.compiler.ascend.tiles import (
     computes,
     deciding_ops,
     default_cube_tile,
+    halve,
+    is_regrouped,
     matmul_of,
     round_up,
+    shrink,
     tiled_value,
     vector_sizes,
 )
@@ -39,22 +42,8 @@ def _times(shape: Shape) -> str:
     return "×".join(map(str, shape))
 
 
-def _half(size: int, unit: int = 1) -> int:
-    """The next power of two down, or `unit`."""
-    return max(unit, 1 << max(size - 1, 1).bit_length() - 1)
-
-
-def shrink(tile: Shape, fits: Callable[[Shape], bool]) -> Shape:
-    """Halves the leading sizes first, which keeps rows long."""
-    sizes = list(tile)
-    for axis in range(len(sizes)):
-        while sizes[axis] > 1 and not fits(tuple(sizes)):
-            sizes[axis] = _half(sizes[axis])
-    return tuple(sizes)
-
-
 def check_vector(block: Block, chip: Chip) -> Iterator[Diagnostic]:
-    ops = [op for op in deciding_ops(block.untiled) if computes(op)]
+    ops = [op for op in deciding_ops(block.untiled) if computes(op) and not is_regrouped(op)]
     errors = (_missing_tile(op, block) or _operand_overflow(op, block, chip) for op in ops)
     if error := next(filter(None, errors), None):
         yield error
@@ -146,6 +135,8 @@ def check_cube(block: Block, chip: Chip) -> Iterator[Diagnostic]:
     op = matmul_of(block.untiled)
     assert isinstance(op.primitive, prim.Matmul)
     source, site, product = op.origin.source, op.origin.settings.cube, Product.of(op)
+    if op.origin.name == "conv":
+        return  # It has tile settings of its own.
     if site is None or not isinstance(site.shape, CubeTile):
         better = fitting_cube_tile(default_cube_tile(product), product, chip)
         message = f"{op.origin.name} needs a cube tile. Call {tile_call(better)} before it."
@@ -200,12 +191,12 @@ def fitting_cube_tile(
             return result
         if full[-1] == "L1" and (loose := [a for a in outer if outer[a] > inner[a[0]]]):
             name = max(loose, key=lambda a: min(outer[a], getattr(product, a[0])))
-            outer[name] = max(inner[name[0]], _half(outer[name]))
+            outer[name] = max(inner[name[0]], halve(outer[name]))
             continue
         loose = [axis for axis in sides.get(full[-1], "kmn") if inner[axis] > unit]
         if not loose:
             return result
         name = max(loose, key=lambda axis: min(inner[axis], getattr(product, axis)))
-        inner[name] = _half(inner[name], unit)
+        inner[name] = halve(inner[name], unit)
         if name != "k" and full[-1] == "L0C":
             outer[name] = inner[name]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pypto.compiler.space import Space
@@ -14,11 +15,44 @@ from pypto.ir.values import Shape, Value
 # 32 KiB of FP32: the middle of the range that Huawei recommends.
 DEFAULT_ELEMENTS = 8192
 _COMPUTING = (prim.Elementwise, prim.Reduce, prim.Scan, prim.Sort)
-_CUBE_OPERATIONS = ("matmul", "scaled_mm", "conv")
+_CUBE_OPERATIONS = frozenset(
+    ("matmul", "scaled_mm", "conv", "transposed_batchmatmul", "gather_in_l1")
+)
+# These work on other axes than those of their operands: always, or where they unpack bits.
+_REGROUPING = frozenset(
+    (
+        "quant_mx",
+        "sort32",
+        "mrgsort",
+        "interleave",
+        "deinterleave",
+        "gathermask",
+        "one_hot",
+        "uniform",
+        "normal",
+        "pack",
+        "unpack",
+    )
+)
+_UNPACKING = frozenset(("cast", "view", "where"))
 
 
 def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
+
+
+def halve(size: int, unit: int = 1) -> int:
+    """The next power of two down, or `unit`."""
+    return max(unit, 1 << max(size - 1, 1).bit_length() - 1)
+
+
+def shrink(tile: Shape, fits: Callable[[Shape], bool]) -> Shape:
+    """Halves the leading sizes first, which keeps rows long."""
+    sizes = list(tile)
+    for axis in range(len(sizes)):
+        while sizes[axis] > 1 and not fits(tuple(sizes)):
+            sizes[axis] = halve(sizes[axis])
+    return tuple(max(size, 1) for size in sizes)
 
 
 def computes(op: Op) -> bool:
@@ -31,18 +65,28 @@ def tiled_value(op: Op) -> Value:
     return op.operands[0] if isinstance(op.primitive, prim.Reduce | prim.Sort) else op.value
 
 
+def is_regrouped(op: Op) -> bool:
+    """Whether the op's axes are not those that the user wrote the tile for."""
+    name, site = op.origin.name, op.origin.settings.vector
+    if name in _UNPACKING and site:
+        return len(site.shape) < len(tiled_value(op).shape)
+    return name in _REGROUPING
+
+
 def vector_sizes(op: Op) -> Shape | None:
     """The user's tile for each axis of `tiled_value`, clipped to it."""
     site, shape = op.origin.settings.vector, tiled_value(op).shape
     if site is None or isinstance(site.shape, CubeTile) or op.origin.name in _CUBE_OPERATIONS:
         return None
+    if is_regrouped(op) or len(site.shape) < len(shape):
+        elements = min(math.prod(site.shape), DEFAULT_ELEMENTS)
+        return shrink(shape, lambda sizes: math.prod(sizes) <= elements)
     return clip_vector_tile(site.shape, shape)
 
 
 def clip_vector_tile(tile: Shape, shape: Shape) -> Shape:
-    """Surplus trailing sizes are ignored. Too few stand for the last axes."""
-    padded = (1,) * (len(shape) - len(tile)) + tile
-    return tuple(max(1, min(size, whole)) for size, whole in zip(padded, shape, strict=False))
+    """Surplus trailing sizes are ignored."""
+    return tuple(max(1, min(size, whole)) for size, whole in zip(tile, shape, strict=False))
 
 
 def deciding_ops(ops: Iterable[Op]) -> list[Op]:
@@ -112,6 +156,7 @@ def clip_cube_tile(tile: CubeTile, product: Product) -> CubeTile:
 def cube_tile(matmul: Op) -> CubeTile:
     """The tile in force for a matmul on whole tensors, clipped to its operands."""
     site, product = matmul.origin.settings.cube, Product.of(matmul)
+    site = None if matmul.origin.name == "conv" else site
     given = site.shape if site and isinstance(site.shape, CubeTile) else default_cube_tile(product)
     return clip_cube_tile(given, product)
 
