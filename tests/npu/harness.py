@@ -61,11 +61,6 @@ class TiledRandomProgram(Tiled, RandomProgram):
         self.vector = choose((1, 2)), choose((1, 3)), choose((1, 5, 16, 32)), choose((7, 32, 128))
         super().__init__(seed, steps)
 
-    def add_scan(self, x):
-        """The back end refuses scans and sorts."""
-
-    add_sort = add_scan
-
 
 def traced(kernel, *args):
     call = kernel.trace(*args)

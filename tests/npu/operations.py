@@ -85,7 +85,7 @@ LATER_TIERS = [
     *unary(pypto.sin, pypto.cos, pypto.tanh, pypto.erf, pypto.log1p, pypto.log2, pypto.relu),
     *unary(pypto.sign, pypto.reciprocal, pypto.asin, pypto.sinh, pypto.asinh, pypto.rms_norm),
 ]
-SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-20, -1e-6, 88.0, -104.0, 2.0**30, math.inf, -math.inf)  # fmt: skip
+SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-20, -1e-6, 88.0, -104.0, 2.0**30)
 DTYPES = (
     *(pypto.DT_FP32, pypto.DT_FP16, pypto.DT_BF16, pypto.DT_BOOL),
     *(pypto.DT_INT8, pypto.DT_INT16, pypto.DT_INT32, pypto.DT_INT64),
@@ -94,7 +94,7 @@ DTYPES = (
 
 
 def special_values():
-    values = torch.tensor([*SPECIAL, math.nan])
+    values = torch.tensor([*SPECIAL, math.inf, -math.inf, math.nan])
     pairs = torch.cartesian_prod(values, values).T
     return case(
         FUNCTIONS[:4] + FUNCTIONS[7:] + ARITHMETIC[-6:], *pairs.reshape(2, -1, COLUMNS).clone()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import torch
 
 from pypto.backends.npu import device, lowering, tools
-from pypto.backends.npu.executable import Executable, Measurement, Reference, cpp_text
+from pypto.backends.npu.executable import Executable, Measurement, Reference
 from pypto.chips import Chip
 from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.driver import compile_program
@@ -42,7 +42,11 @@ def require_device() -> None:
 
 def device_chip(where: torch.device | None = None) -> Chip:
     """The chip of the card that holds tensors of that device, or else of the current card."""
-    return device.Card(where).chip
+    try:
+        return device.Card(where).chip
+    except tools.Missing:
+        require_device()
+        raise
 
 
 def build(
@@ -54,9 +58,8 @@ def build(
     """Compiles for a card. The first launch must agree with `reference`, run on CPU copies."""
     lowering.architecture(chip)
     plan = compile_program(lowering.for_device(program), AscendTarget(chip), tiles or {})
-    lowered = lowering.lower(plan)
     tools.require(tuple(tools.FINDERS.values()))
-    return Executable(plan, lowered, chip, reference)
+    return Executable(plan, chip, reference)
 
 
 def listings(plan: Plan, cpp: bool = True) -> dict[str, str]:
@@ -66,14 +69,11 @@ def listings(plan: Plan, cpp: bool = True) -> dict[str, str]:
         return "".join(f"// {line}\n" for line in str(error).splitlines())
 
     try:
-        modules = lowering.lower(plan).modules().values()
+        if not cpp:
+            return {"PTO": lowering.lower(plan).text()}
+        lowered, sources = tools.translate(plan)
     except PyptoError as error:
-        return dict.fromkeys(("PTO", "C++")[: 1 + cpp], comment(error))
-    found = {"PTO": "\n".join(map(lowering.pto_text, modules))}
-    if cpp:
-        assert isinstance(plan.target, AscendTarget)
-        try:
-            found["C++"] = "\n".join(cpp_text(kernels, plan.target.chip) for kernels in modules)
-        except PyptoError as error:
-            found["C++"] = comment(error)
-    return found
+        return (
+            listings(plan, cpp=False) | {"C++": comment(error)} if cpp else {"PTO": comment(error)}
+        )
+    return {"PTO": lowered.text(), "C++": "\n".join(sources.values())}

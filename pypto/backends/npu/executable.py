@@ -16,11 +16,7 @@ import torch
 from pypto.backends.npu import device, tools, verify
 from pypto.backends.npu.lowering import (
     STAMP_SLOTS,
-    Kernel,
-    Lowered,
     architecture,
-    launcher_text,
-    pto_text,
 )
 from pypto.backends.npu.schedule import Schedule, make_schedule
 from pypto.chips import Chip
@@ -57,27 +53,19 @@ class Measurement:
         return Timeline("measured", lanes, *columns, latency)
 
 
-def cpp_text(kernels: tuple[Kernel, ...], chip: Chip) -> str:
-    return tools.assemble(kernels, architecture(chip)) + launcher_text(kernels)
-
-
 class Executable:
-    def __init__(
-        self, plan: Plan, lowered: Lowered, chip: Chip, reference: Reference | None
-    ) -> None:
-        self.plan, self._lowered, self._chip = plan, lowered, chip
+    def __init__(self, plan: Plan, chip: Chip, reference: Reference | None) -> None:
+        self.plan, self._chip = plan, chip
+        self._lowered, sources = tools.translate(plan)
         self._reference = None if os.environ.get("PYPTO_NPU_VERIFY") == "0" else reference
         self._zeroed = any(isinstance(s, Alloc) and s.zeroed for s in walk(plan.program.body))
         self._schedules: dict[object, Schedule] = {}
         self._entries: dict[int, Any] = {}
-        modules = lowered.modules()
         with ThreadPoolExecutor() as pool:
-            sources = list(pool.map(self._load, modules, modules.values()))
-        pto = "\n".join(map(pto_text, modules.values()))
-        self.code = {"PTO": pto, "C++": "\n".join(sources)}
+            list(pool.map(self._load, sources, sources.values()))
+        self.code = {"PTO": self._lowered.text(), "C++": "\n".join(sources.values())}
 
-    def _load(self, unit: str, kernels: tuple[Kernel, ...]) -> str:
-        source = cpp_text(kernels, self._chip)
+    def _load(self, unit: str, source: str) -> None:
         path = tools.compile_library(source, architecture(self._chip), unit)
         try:
             library = ctypes.CDLL(str(path))
@@ -86,10 +74,9 @@ class Executable:
                 f"The kernels do not load: {error}. Source CANN's set_env.sh before starting "
                 f"Python; if the file is damaged, delete {path}."
             ) from None
-        for kernel in kernels:
+        for kernel in self._lowered.modules()[unit]:
             entry = self._entries[kernel.block.id] = getattr(library, f"launch_{kernel.name}")
             entry.argtypes, entry.restype = _SIGNATURE, None
-        return source
 
     def launch(self, arguments: Arguments) -> None:
         """Queues the kernels on the card's current stream."""

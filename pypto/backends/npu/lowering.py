@@ -28,6 +28,8 @@ from pypto.ir.program import (
 from pypto.ir.source import Origin, Settings
 from pypto.ir.values import Region, Value
 
+UB_SHARES = (0.85, 0.6, 0.4, 0.2)
+"""How much of the UB to fill with live tiles. ptoas leaves gaps; where they overflow, the next."""
 STAMP_SLOTS = 16
 """A task's two time stamps have a cache line to themselves, as cores write whole lines back."""
 
@@ -75,6 +77,9 @@ class Lowered(NamedTuple):
         units = dict.fromkeys(kernel.block.unit for kernel in self.kernels)
         return {unit: tuple(k for k in self.kernels if k.block.unit == unit) for unit in units}
 
+    def text(self) -> str:
+        return "\n".join(map(pto_text, self.modules().values()))
+
 
 def for_device(program: Program) -> Program:
     """The program with each write of a tensor's element as a store, which a core can do."""
@@ -101,7 +106,7 @@ def for_device(program: Program) -> Program:
     return replace(program, body=tuple(change(program.body)))
 
 
-def lower(plan: Plan) -> Lowered:
+def lower(plan: Plan, ub_share: float = UB_SHARES[0]) -> Lowered:
     """Raises `PassError`, naming the cause, for whatever a card could not run."""
     target = plan.target
     assert isinstance(target, AscendTarget)
@@ -114,7 +119,7 @@ def lower(plan: Plan) -> Lowered:
         if block.unit == "cube":
             writer = cube.lower(block, target.cube_tile(block), target.chip)
         else:
-            writer = vector.lower(block, target.chip, checked)
+            writer = vector.lower(block, int(ub_share * target.chip.ub_bytes), checked)
         kernels.append(_kernel(block, writer))
     return Lowered(tuple(kernels), tuple(checked))
 

@@ -46,8 +46,7 @@ def copysign(x: Tile, sign: Tile) -> Tile:
 
 
 def to_whole(x: Tile, rounding: str) -> Tile:
-    rounded = copysign(_float(_integer(x, rounding)), x)
-    return abs(x).compare("lt", _WHOLE).choose(rounded, x)
+    return x.core.convert(x, FP32, rounding)
 
 
 def exp2(x: Tile) -> Tile:

@@ -10,10 +10,11 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from pypto.backends.npu.slabs import Span
 from pypto.backends.npu.writer import Storage, Writer, element_type
 from pypto.ir import scalars
 from pypto.ir.dtypes import BF16, FP16, FP32, INT8, INT16, INT32, UINT8, DataType
@@ -23,18 +24,6 @@ ROW_BYTES = 32
 # ptoas gives some instructions a scratch tile of its own; the row broadcasts' is the largest.
 _BROADCAST_SCRATCH = 8192
 _COMMUTATIVE = ("add", "mul", "max", "min")
-
-
-class Span(NamedTuple):
-    """A stretch of one axis, laid along a tile's rows or columns. `length` is at least 1."""
-
-    role: Literal["rows", "columns"]
-    offset: Scalar
-    length: Scalar
-    capacity: int
-
-    def turned(self) -> Span:
-        return self._replace(role="rows" if self.role == "columns" else "columns")
 
 
 def align(size: int, multiple: int) -> int:
@@ -317,7 +306,7 @@ class VectorCore:
         return result
 
     def convert(self, tile: Tile, dtype: DataType, rounding: str = "RINT") -> Tile:
-        """One hardware conversion. From a float to an integer it saturates."""
+        """One hardware conversion. Float to integer saturates; FP32 to FP32 makes it whole."""
         attributes = _rounding(rounding, saturate=tile.dtype.is_float and not dtype.is_float)
         return self.instruction("tcvt", self.like(tile, dtype), tile, attributes=attributes)
 

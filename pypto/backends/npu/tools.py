@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import importlib.metadata
@@ -16,12 +17,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pypto.backends.npu.cache import cached
-from pypto.backends.npu.lowering import Architecture, Kernel, pto_text
+from pypto.backends.npu.lowering import (
+    UB_SHARES,
+    Architecture,
+    Kernel,
+    Lowered,
+    architecture,
+    launcher_text,
+    lower,
+    pto_text,
+)
+from pypto.compiler.ascend import AscendTarget
+from pypto.compiler.plan import Plan
 from pypto.ir.errors import PassError, PyptoRtError
 
 PTOAS_VERSION = "0.80"
 # ptoas inserts no sync unless asked. The checks prove that what it inserted is sound.
 PTOAS_FLAGS = (
+    "--plan-memory-order-by-size",
     "--enable-insert-sync",
     "--check-sync-ids",
     "--check-sync-interference",
@@ -38,6 +51,10 @@ _DEFAULT_CANN = "/usr/local/Ascend/ascend-toolkit/latest"
 
 class Missing(PyptoRtError):
     """Something that the back end needs is not installed. The message says how to get it."""
+
+
+class _Overflow(PassError):
+    pass
 
 
 class Found(NamedTuple):
@@ -142,6 +159,22 @@ def _output(done: subprocess.CompletedProcess[str]) -> str:
     return done.stdout
 
 
+def translate(plan: Plan) -> tuple[Lowered, dict[str, str]]:
+    """The plan's kernels, and by kind of core the C++ that bisheng will build."""
+    assert isinstance(plan.target, AscendTarget)
+    arch = architecture(plan.target.chip)
+
+    def attempt(ub_share: float) -> tuple[Lowered, dict[str, str]]:
+        lowered = lower(plan, ub_share)
+        modules = lowered.modules().items()
+        return lowered, {unit: assemble(ks, arch) + launcher_text(ks) for unit, ks in modules}
+
+    for share in UB_SHARES[:-1]:
+        with contextlib.suppress(_Overflow):
+            return attempt(share)
+    return attempt(UB_SHARES[-1])
+
+
 def assemble(kernels: Sequence[Kernel], arch: Architecture) -> str:
     """The kernels as C++, with their buffers placed and their pipes synchronised."""
     ptoas, flags = find_ptoas(), (f"--pto-arch={arch.ptoas}", *PTOAS_FLAGS)
@@ -157,6 +190,8 @@ def assemble(kernels: Sequence[Kernel], arch: Architecture) -> str:
             if not done.returncode or unproven <= fenced:
                 break
             fenced |= unproven
+        if "vec overflow" in done.stderr:
+            raise _Overflow("ptoas cannot place this kernel's tiles in the UB. Use a smaller tile.")
         _output(done)
 
     return cached(("ptoas", ptoas.version, flags, pto_text(kernels)), ".cpp", build).read_text()

@@ -1,9 +1,7 @@
 """Computes any part of a vector block's value, on demand.
 
-PTO tiles have two axes and a block's values up to five. A *slab* picks one position on each axis
-but two at most, along which it takes a `Span`. Asking for a value on a slab asks its operands for
-the slabs that it needs, so a permutation costs nothing until it meets a load, and a tile that is
-too large for the buffer is simply asked for in strips.
+Asking for a value on a slab asks its operands for the slabs that it needs. So a permutation costs
+nothing until it meets a load, and a tile too large for the buffer is simply asked for in strips.
 
 A slab may reach outside the valid box. What is computed there is never stored, and each access to
 global memory guards itself.
@@ -12,70 +10,37 @@ global memory guards itself.
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Literal, NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 
 from pypto.backends.npu import elementwise
 from pypto.backends.npu.elementwise import needs_scalar_unit, wide_type
-from pypto.backends.npu.tiles import Mask, Operand, Span, Tile, VectorCore, spans_of
+from pypto.backends.npu.reductions import Lines
+from pypto.backends.npu.slabs import (
+    Role,
+    Slab,
+    Span,
+    Strip,
+    by_role,
+    corner,
+    held_part,
+    spans,
+    strides_along,
+    within,
+)
+from pypto.backends.npu.tiles import Mask, Operand, Tile, VectorCore, spans_of
 from pypto.backends.npu.writer import Address, Unsupported, Writer, element_type
 from pypto.ir import primitives as prim
 from pypto.ir import reference, scalars
-from pypto.ir.dtypes import BOOL, FP32, INT32, INT64, DataType
+from pypto.ir.dtypes import BOOL, INT32, INT64, DataType
 from pypto.ir.errors import PassError
 from pypto.ir.program import Block, Op, reads, writes
 from pypto.ir.scalars import Expr, Scalar
-from pypto.ir.values import Region, Scalars, Value, View
+from pypto.ir.values import Region, Scalars, Value
 
 T = TypeVar("T")
-Slab = tuple[Scalar | Span, ...]
-Role = Literal["rows", "columns"]
-_COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
-
-
-class Strip(NamedTuple):
-    """The most rows and columns that a tile in the buffer may have."""
-
-    rows: int
-    columns: int
-
-
-def corner(slab: Slab, row: Scalar = 0, column: Scalar = 0) -> Scalars:
-    """The position of one of the slab's elements."""
-    steps = {"rows": row, "columns": column}
-    return tuple(x.offset + steps[x.role] if isinstance(x, Span) else x for x in slab)
-
-
-def spans(slab: Slab) -> tuple[Span | None, Span | None]:
-    found = {x.role: x for x in slab if isinstance(x, Span)}
-    return found.get("rows"), found.get("columns")
-
-
-def within(slab: Slab, box: Scalars) -> Scalars:
-    """How much of the slab lies in a box, on each axis. Anything below 1 means nothing."""
-
-    def part(x: Scalar | Span, size: Scalar) -> Scalar:
-        if not isinstance(x, Span):
-            return size - x
-        return scalars.minimum(x.length, size - x.offset)
-
-    return tuple(map(part, slab, box))
-
-
-def held_part(slab: Slab, parts: Scalars) -> tuple[Scalar, Scalar]:
-    """Those sizes as a tile's valid shape."""
-    sizes = {x.role: size for x, size in zip(slab, parts, strict=True) if isinstance(x, Span)}
-    return (1, 1, *(sizes[role] for role in ("rows", "columns") if role in sizes))[-2:]  # type: ignore[return-value]
-
-
-def strides_along(slab: Slab, view: View) -> tuple[Scalar, Scalar]:
-    """The view's strides along a row of the slab's tile, and from one row to the next."""
-    found = {x.role: s for x, s in zip(slab, view.strides, strict=True) if isinstance(x, Span)}
-    return found.get("columns", found.get("rows", 1)), found.get("rows", 1)
 
 
 @contextlib.contextmanager
@@ -157,11 +122,15 @@ class Values:
             case prim.Fill(number):
                 return self._fill(value, number)
             case prim.Iota(axis, start):
-                return self._iota(value.dtype, slab[axis], start)
+                return self.iota(value.dtype, slab[axis], start)
             case prim.Elementwise(fn):
                 return self._elementwise(op, fn, slab)
             case prim.Reduce(kind, axis):
-                return self._reduce(op, kind, axis, slab)
+                return self._rounded(Lines(self, op.operands[0], axis, slab).reduce(kind), value)
+            case prim.Scan(running, axis):
+                return self._rounded(Lines(self, op.operands[0], axis, slab).scan(running), value)
+            case prim.Sort(axis) as sort:
+                return self._rounded(Lines(self, op.operands[0], axis, slab).sort(sort), value)
             case prim.Layout(axes):
                 taken = dict(zip(axes, slab, strict=True))
                 source = op.operands[0]
@@ -191,7 +160,7 @@ class Values:
         assert isinstance(result, Tile)
         return result
 
-    def _iota(self, dtype: DataType, at: Scalar | Span, start: Scalar) -> Tile:
+    def iota(self, dtype: DataType, at: Scalar | Span, start: Scalar) -> Tile:
         tile = self.core.new(dtype, *spans((at,)))
         if dtype is INT32:
             first = self.writer.integer(start + corner((at,))[0], "i32")
@@ -268,7 +237,7 @@ class Values:
     @contextlib.contextmanager
     def inside(self, slab: Slab, parts: Scalars) -> Iterator[tuple[Scalar, Scalar]]:
         """Loops the scalar unit over the rows and columns of that part of a slab."""
-        sizes = {x.role: size for x, size in zip(slab, parts, strict=True) if isinstance(x, Span)}
+        sizes = by_role(slab, parts)
         with (
             self.writer.loop(sizes.get("rows", 1)) as row,
             self.writer.loop(sizes.get("columns", 1)) as column,
@@ -317,72 +286,3 @@ class Values:
                 tile, *element, self.writer.read(self.writer.address(gather.view, position))
             )
         return tile
-
-    def _reduce(self, op: Op, kind: str, axis: int, slab: Slab) -> Operand | Mask:
-        source = op.operands[0]
-        found = self._fold(kind[-3:] if kind.startswith("arg") else kind, source, axis, slab)
-        if not kind.startswith("arg"):
-            return self._rounded(self.core.wrap(found, source.dtype), op.value)
-
-        def position_of_winners(inner: Slab) -> Tile:
-            x = self.core.expand(self.wide(source, inner), found.dtype, *spans(inner))
-            best = _with_spans(found, [at for a, at in enumerate(inner) if a != axis])
-            equal = elementwise.lower(self.core, "eq", (x, best), source.dtype, BOOL)
-            wins = equal if isinstance(equal, Mask) else equal.compare("ne", 0)
-            position = self._iota(INT32, inner[axis], 0)
-            first = wins.choose(position, INT32.limits[1], INT32)
-            return x.compare("ne", x).choose(position, first, INT32) if x.dtype is FP32 else first
-
-        first = self._fold("min", source, axis, slab, position_of_winners)
-        return first.compare("eq", INT32.limits[1]).choose(0, first, INT32)
-
-    def _fold(
-        self,
-        kind: str,
-        source: Value,
-        axis: int,
-        slab: Slab,
-        positions: Callable[[Slab], Tile] | None = None,
-    ) -> Tile:
-        """Combines the source's elements, or else INT32 `positions`, along an axis."""
-        core, size, valid = self.core, source.shape[axis], source.valid[axis]
-        given = INT32 if positions else source.dtype
-        dtype = wide_type(given)
-        low, high = (-math.inf, math.inf) if dtype is FP32 else given.limits
-        identity = {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
-
-        # With a role to spare the axis becomes a span, in the order of memory, and one instruction
-        # combines it. The instructions along rows take only floats.
-        others = {a: x for a, x in enumerate(slab) if isinstance(x, Span)}
-        role: Role | None = None
-        if size > 1 and len(others) < 2 and not needs_scalar_unit(dtype):
-            if all(a < axis for a in others):
-                role, others = "columns", {a: x._replace(role="rows") for a, x in others.items()}
-            elif dtype is FP32 and self.strip.rows > 1:
-                role, others = "rows", {a: x._replace(role="columns") for a, x in others.items()}
-
-        def part(at: Scalar | Span) -> Tile:
-            inner = tuple(at if a == axis else others.get(a, x) for a, x in enumerate(slab))
-            x = positions(inner) if positions else self.wide(source, inner)
-            tile = core.expand(x, dtype, *spans(inner))
-            return core.reduce(kind, tile, at) if isinstance(at, Span) else tile
-
-        if role and size <= getattr(self.strip, role):
-            with self.walk(role, size, valid) as at:
-                result = part(at)
-            if not scalars.at_least(valid, 1):
-                with self.writer.when(1 - valid):
-                    core.fill(result, identity)
-        else:
-            result = core.fill(core.new(dtype, *spans(tuple(others.values()))), identity)
-            with self.walk(role, size, valid) as at:
-                found = part(at)
-                with self.writer.when(valid if corner((at,)) == (0,) else 1):
-                    elementwise.accumulate(core, _COMBINES[kind], result, found)
-        return _with_spans(result, slab)
-
-
-def _with_spans(tile: Tile, slab: Sequence[Scalar | Span]) -> Tile:
-    """The same elements, as a slab's. A single span is held the same way in either role."""
-    rows, columns = spans(tuple(slab))
-    return replace(tile, rows=rows, columns=columns)

@@ -6,21 +6,20 @@ import contextlib
 from collections.abc import Iterator, Mapping
 
 from pypto.backends.npu import elementwise
-from pypto.backends.npu.tiles import Span, Tile, spans_of
-from pypto.backends.npu.values import (
+from pypto.backends.npu.slabs import (
     Role,
     Slab,
+    Span,
     Strip,
-    Values,
     corner,
     held_part,
-    lowering,
     spans,
     strides_along,
     within,
 )
+from pypto.backends.npu.tiles import Tile, spans_of
+from pypto.backends.npu.values import Values, lowering
 from pypto.backends.npu.writer import Address, Unsupported, Writer, largest, smallest
-from pypto.chips import Chip
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Block, Op, reads, writes
@@ -29,19 +28,17 @@ from pypto.ir.values import Buffer, Scalars, Value
 
 # An instruction repeats at most 255 times, a row each.
 _MOST_ROWS, _MOST_COLUMNS = 128, 16384
-# ptoas leaves gaps between the tiles that it places.
-_USABLE = 0.8
 
 
-def lower(block: Block, chip: Chip, checked: list[Op]) -> Writer:
-    """The block with the largest strips that fit. The task is still the whole of its tile."""
+def lower(block: Block, budget: int, checked: list[Op]) -> Writer:
+    """The block with the largest strips that fit. A task is still the whole of its tile."""
     for strip in _strips(block):
         writer = Writer()
         _Nest(block, writer, strip, checked).write()
-        if writer.task.peak_bytes() <= _USABLE * chip.ub_bytes:
+        if writer.task.peak_bytes() <= budget:
             return writer
     with lowering(block.main_op):
-        raise Unsupported(f"way to fit it in {chip.ub_bytes:,} bytes of UB")
+        raise Unsupported("way to fit it in the UB")
 
 
 def _strips(block: Block) -> Iterator[Strip]:

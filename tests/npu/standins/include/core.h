@@ -143,18 +143,23 @@ void store(Box& box, Tile& tile) {
   }
 }
 
-// The host model's saturation overflows at the top of the range, and a card turns NaN into 0.
+// The host model's saturation overflows at the top of the range. A card also turns NaN into 0, and
+// rounds FP32 to a whole FP32.
 template <class To, class From>
 void convert(To& result, From& tile, RoundMode mode, SaturationMode saturation) {
   std::vector before(tile.data(), tile.data() + From::Numel);  // The two may share memory.
   pto::TCVT(result, tile, mode, saturation);
-  using Integer = typename To::DType;
-  if constexpr (std::is_same_v<typename From::DType, float> && std::is_integral_v<Integer>)
+  using Number = typename To::DType;
+  if constexpr (std::is_same_v<typename From::DType, float>)
     for (int row = 0; row < tile.GetValidRow(); ++row)
       for (int i = row * To::Cols; i < row * To::Cols + tile.GetValidCol(); ++i) {
-        constexpr Integer highest = std::numeric_limits<Integer>::max();
         float x = before[i];
-        if (x >= float(highest) || x != x) result.data()[i] = x != x ? 0 : highest;
+        if constexpr (std::is_same_v<Number, float>) {
+          result.data()[i] = applyRoundingToIntegral(x, mode);
+        } else if constexpr (std::is_integral_v<Number>) {
+          constexpr Number highest = std::numeric_limits<Number>::max();
+          if (x >= float(highest) || x != x) result.data()[i] = x != x ? 0 : highest;
+        }
       }
 }
 
