@@ -45,8 +45,8 @@ def _contents(array: np.ndarray | torch.Tensor) -> Hashable:
         return array.dtype, array.shape
     if array.numel() > _MAX_COMPARED and not array.is_inference():
         return array.dtype, array.shape, _Identity(array), array._version
-    flat = array.detach().cpu().contiguous().view(-1)
-    return array.dtype, array.shape, flat.view(torch.uint8).numpy().tobytes()
+    dense = torch.empty(array.shape, dtype=array.dtype, device="cpu").copy_(array.detach())
+    return array.dtype, array.shape, dense.view(-1).view(torch.uint8).numpy().tobytes()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -65,14 +65,12 @@ class Arms:
 
     def join(self, statement: Draft, conditions: list[Scalar]) -> None:
         """Appends `statement`, which holds the arms, and updates every place that one changed."""
+        seen = [self._seen_after(end) for end in self.ends]
         self.snapshot.restore()
         self.snapshot.close()
         read_blank = {place for place, declared in self.blanks if declared.stored}
         results: dict[Place, Any] = {}
         joints: dict[Place, Joint] = {}
-        seen = [
-            {p: end.get(p) or Seen.of(old) for p, old in self.before.items()} for end in self.ends
-        ]
         for place, old in self.before.items():
             each = [arm[place] for arm in seen]
             filled = [one for one in each if not one.is_blank]
@@ -97,6 +95,13 @@ class Arms:
         results.update((place, joint.read()) for place, joint in joints.items())
         for place, item in results.items():
             place.set(item)
+
+    def _seen_after(self, end: dict[Place, Seen]) -> dict[Place, Seen]:
+        """Every changed place as one arm left it. One that it kept may hold a slot that it wrote."""
+        self.snapshot.restore()
+        for place, seen in end.items():
+            place.set(seen.item)
+        return {place: Seen.of(place.get()) for place in self.before}
 
     def _is_borrowed(self, item: object, old: object) -> bool:
         """Whether a place was given a tensor that already had a life of its own."""

@@ -334,3 +334,19 @@ def test_a_long_chain_of_scalars_stays_shallow():
     out = ints(0)
     walk_within_bounds(ints(1), out)
     assert out.item() == 1
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+def test_one_arm_rebinds_a_name_and_the_other_writes_its_tensor(run, flag):
+    @pypto.jit
+    def either(x: ANY, n: ANY):
+        t = x + 1.0
+        if n[0]:
+            t = t * 2.0
+        else:
+            t[:] = t * 3.0
+        x[:] = t
+
+    x = torch.ones(2)
+    run(either, x, ints(flag))
+    assert x.tolist() == [4 if flag else 6] * 2
