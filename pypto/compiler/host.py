@@ -18,11 +18,15 @@ _TILE_ELEMENTS = 4096
 """An input, an output and a temporary of this size stay in the first-level cache."""
 _CACHED_ELEMENTS = 65536
 """And of this size, in the second."""
+_LARGEST_JOINED_ELEMENTS = 4 * _TILE_ELEMENTS
 _LINE_ELEMENTS = 64
 _TRANSPOSED_SIDE = 128
-_STREAMED_COLUMNS = 2048
+_STREAMED_COLUMNS = 4096
+_CACHED_COLUMNS = 512
 _MATMUL_SIDE = 1024
 _FUSED_MATMUL_ELEMENTS = 512 * 256
+_MOST_TILE_PRODUCTS = 2**32
+"""An interrupt waits for the tiles that are running."""
 _SHARED_MATMUL_PRODUCTS = 2**22
 """A smaller matmul stays whole."""
 _SHARED_MATMUL_OPERAND = 2**17
@@ -39,16 +43,17 @@ class HostTarget:
         return widen_loops(program)
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
-        return space.uncut <= 4 * _TILE_ELEMENTS
+        return space.uncut <= _LARGEST_JOINED_ELEMENTS
 
     def fuses(self, joined: Space, producer: Space, consumer: Space) -> bool:
         if joined.matmuls:
             owner = producer if producer.matmuls else consumer
             return len(joined.matmuls) == 1 and joined.extents == owner.extents
-        if joined.uncut <= _CACHED_ELEMENTS:
-            return True
+        # Work along rows and work along columns would leave one large tile between them.
+        if joined.uncut > max(producer.uncut, consumer.uncut, _LARGEST_JOINED_ELEMENTS):
+            return False
         # A long reduction takes its elementwise work along, and needs no scratch for it.
-        return joined.uncut <= max(producer.uncut, consumer.uncut) and all(
+        return joined.uncut <= _CACHED_ELEMENTS or all(
             isinstance(op.primitive, _STREAMING | prim.Layout) for op in joined.ops
         )
 
@@ -65,12 +70,9 @@ class HostTarget:
             if len(contiguous) > 1:
                 wanted = _TRANSPOSED_SIDE
             elif _reads_once(space):
-                others = math.prod(extents) // extents[axis]
-                share = extents[axis] * others // self.threads
-                wanted = min(_STREAMED_COLUMNS, share)
+                wanted = _STREAMED_COLUMNS
             else:
-                wanted = _CACHED_ELEMENTS // max(space.uncut, 1)
-                wanted = min(wanted, _STREAMED_COLUMNS // 4)
+                wanted = min(_CACHED_ELEMENTS // max(space.uncut, 1), _CACHED_COLUMNS)
             sizes[axis] = _even(extents[axis], max(wanted, _LINE_ELEMENTS), _LINE_ELEMENTS)
         for axis in reversed(range(len(sizes))):
             wanted = sizes[axis] * _TILE_ELEMENTS // max(1, space.largest_tile(sizes))
@@ -94,6 +96,7 @@ class HostTarget:
             tiles = 1
         has_epilogue = any(isinstance(op.primitive, prim.Elementwise) for op in space.ops)
         largest = _FUSED_MATMUL_ELEMENTS if has_epilogue else _MATMUL_SIDE**2
+        largest = min(largest, _MOST_TILE_PRODUCTS // max(depth, 1))
 
         def sides(down: int, across: int) -> tuple[int, int]:
             return _round_up(-(-rows // down), 12), _round_up(-(-columns // across), 64)

@@ -1,8 +1,10 @@
 """Builds IR directly, by hand or at random, and compares native code with the interpreter."""
 
 import contextlib
+import ctypes
 import itertools
 import math
+import mmap
 import random
 
 import torch
@@ -13,10 +15,11 @@ from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT8, INT16, INT32, INT64, UINT8
 from pypto.ir.interpreter import interpret
 from pypto.ir.program import Alloc, Arguments, Check, Loop, Op, Parameter, Program, ReadScalar
-from pypto.ir.scalars import Var
+from pypto.ir.scalars import INT_MAX, INT_MIN, Var
 from pypto.ir.source import Origin, Settings, Source
 from pypto.ir.values import Buffer, Region, Value
 
+LIBC = ctypes.CDLL(None)
 SOURCE = Source("kernel.py", 7, "kernel")
 
 
@@ -105,22 +108,27 @@ class Builder:
             tuple(t.clone() for t in self.buffers.values()), tuple(self.sizes.values())
         )
 
-    def check(self, rtol=0.0, atol=0.0):
-        """Runs both ways, on buffers that lie between guard bytes."""
+    def check(self, rtol=0.0, atol=0.0, fence_after=True):
+        """Runs both ways. Natively, touching a byte past one end of any buffer is a crash."""
         program, expected = self.program(), self.arguments()
         interpret(program, expected)
-        guard = torch.full((256,), 0xA5, dtype=torch.uint8)
-        padded = [
-            torch.cat([guard, t.flatten().view(torch.uint8), guard]) for t in self.buffers.values()
-        ]
-        memory = tuple(raw[256:-256] for raw in padded)
+        memory = tuple(fenced(tensor, fence_after) for tensor in self.buffers.values())
         cpu.build(program).launch(Arguments(memory, expected.sizes))
-        for raw, got, want in zip(padded, memory, expected.memory, strict=True):
-            assert torch.equal(raw[:256], guard) and torch.equal(raw[-256:], guard)
-            got = got.view(want.dtype).reshape(want.shape)
+        for got, want in zip(memory, expected.memory, strict=True):
             torch.testing.assert_close(
                 reference.widen(got), reference.widen(want), rtol=rtol, atol=atol, equal_nan=True
             )
+
+
+def fenced(tensor, after):
+    """A copy that ends, or starts, at a page which may not be touched."""
+    page = mmap.PAGESIZE
+    room = -(-tensor.nbytes // page) * page
+    raw = torch.frombuffer(mmap.mmap(-1, room + 2 * page), dtype=torch.uint8)
+    for fence in (raw.data_ptr(), raw.data_ptr() + page + room):
+        assert LIBC.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(page), 0) == 0
+    start = page + (room - tensor.nbytes if after else 0)
+    return raw[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
 def replaced(items, axis, item):
@@ -160,6 +168,13 @@ class RandomProgram(Builder):
     def scalar(self, number, high):
         return self.size(number, 0, high) if self.chance(0.5) else number
 
+    def offset(self, number, high, lowest=0):
+        """Now and then, far outside everything."""
+        if self.chance(0.04):
+            wild = self.random.choice([2**31, 2**32 + 1, 2**61, INT_MAX, lowest, lowest // 2**61])
+            return self.size(wild, lowest, INT_MAX)
+        return self.scalar(number, high)
+
     def length(self, size):
         if self.chance(0.6):
             return size
@@ -172,7 +187,7 @@ class RandomProgram(Builder):
         valid = valid or [self.length(size) for size in shape]
         exact = self.chance(0.6)
         whole = [size if exact else size + self.random.randint(0, 3) for size in shape]
-        offsets = [0 if exact else self.scalar(self.random.randint(0, 2), 9) for _ in shape]
+        offsets = [0 if exact else self.offset(self.random.randint(0, 2), 9) for _ in shape]
         view = self.buffer(self.numbers(whole, dtype, low, high))
         self.views.append((view, offsets, shape))
         return self.load(view, shape, offsets, valid)
@@ -256,7 +271,7 @@ class RandomProgram(Builder):
         return self.op(prim.Reshape(kept), [x], shape, x.dtype, valid)
 
     def add_window(self, x):
-        offsets = tuple(self.scalar(self.random.randint(0, n // 2), n) for n in x.shape)
+        offsets = tuple(self.offset(self.random.randint(0, n // 2), n) for n in x.shape)
         shape = [self.random.randint(1, n + 1) for n in x.shape]
         return self.op(prim.Window(offsets), [x], shape, x.dtype, list(map(self.length, shape)))
 
@@ -296,7 +311,7 @@ class RandomProgram(Builder):
         axis, strict = self.axis(x), self.chance(0.5)
         view = self.buffer(self.numbers(replaced(x.shape, axis, 9), x.dtype))
         coordinates = tuple(
-            None if a == axis else prim.Along(a, self.scalar(int(self.chance(0.2)), 9))
+            None if a == axis else prim.Along(a, self.offset(int(self.chance(0.2)), 9, INT_MIN))
             for a in range(len(x.shape))
         )
         shape = [n if a == axis or self.chance(0.4) else 1 for a, n in enumerate(x.shape)]
@@ -318,7 +333,7 @@ class RandomProgram(Builder):
         """Writes over an input, at the place it was read from or beside it."""
         for view, offsets, shape in self.views:
             if (tuple(shape), view.dtype) == (x.shape, x.dtype):
-                shift = int(self.chance(0.3))
-                self.store(x, view, [at + shift for at in offsets], accumulate=self.chance(0.3))
+                beside = [scalars.minimum(at, 99) + 1 for at in offsets]
+                self.store(x, view, beside if self.chance(0.3) else offsets, self.chance(0.3))
                 return self.load(view, shape, offsets, x.valid)
         return None

@@ -27,7 +27,7 @@ def test_random_programs(seed):
 @pytest.mark.parametrize("first", range(1000, 3000, 100))
 def test_many_random_programs(first):
     for seed in range(first, first + 100):
-        RandomProgram(seed, steps=12).check()
+        RandomProgram(seed, steps=12).check(fence_after=seed % 4 > 0)
 
 
 @pytest.mark.parametrize("name", ["avx2", "baseline"])
