@@ -44,6 +44,11 @@ def test_matmul(dtype, partly):
     check(cases, a, b, partly=partly, **SUMMATION)
 
 
+def test_int4_products_accumulate_in_int32():
+    case = (lambda a, b: pypto.cast(a, pypto.DT_INT4) @ pypto.cast(b, pypto.DT_INT4), torch.matmul)
+    check({"@": case}, randint(-8, 8, 5, 32), randint(-8, 8, 32, 6, seed=1))
+
+
 def test_an_empty_k_gives_zeros():
     check({"@": (lambda a, b: a @ b,) * 2}, torch.zeros(3, 0), torch.zeros(0, 5), partly=True)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pypto.ir.dtypes import INT8, INT32
+from pypto.ir.dtypes import INT8, INT32, DataType
 from pypto.language import indexing, memory, ops
 from pypto.language.builder import active
 from pypto.language.ops.operands import Number, Operand, is_number, number
@@ -50,7 +50,7 @@ def _floor_div(a: Operand, b: Operand) -> Tensor:
 @operation
 def _matmul(self: Tensor, other: Tensor) -> Tensor:
     dtype = require_tensor(other, "the second operand").dtype
-    return ops.matmul(self, other, INT32 if dtype is INT8 else dtype)
+    return ops.matmul(self, other, INT32 if dtype in (INT8, DataType.DT_INT4) else dtype)
 
 
 def assemble(self: Tensor, input: Tensor, offsets: Sequence[SymInt]) -> None:
