@@ -22,7 +22,7 @@ from pypto_lab.wire import STATIC
 WIDTH = 957
 _SCALE = 1.5
 _ROW, _CHARACTER = 15, 6.5
-_INK, _MUTED, _LINE, _SHADE, _CRITICAL = "#1b2230", "#647084", "#dde2e9", "#f3f5f8", "#d81b60"
+_INK, _MUTED, _LINE, _SHADE, _CRITICAL = "#1b2230", "#647084", "#d3d9e2", "#e9edf2", "#d81b60"
 _MOST_TILES, _MOST_ROWS = 4096, 26
 
 
@@ -71,26 +71,23 @@ def _core_color(lane: int) -> str:
 
 
 def _tiles(session: Session, scene: Json, width: int) -> _Panel:
-    blocks, run = scene["blocks"], session.current.run
-    failed = [x["block"] for x in (scene["check"] or {}).get("wrong", ()) if x["block"] is not None]
-    index = (
-        failed[0]
-        if failed
-        else max(range(len(blocks)), key=lambda at: (blocks[at]["share"], blocks[at]["tasks"]))
-    )
-    block = blocks[index]
+    run, index = session.current.run, scene["focus"]
+    block = scene["blocks"][index]
     panel = _Panel(f"TILES of {_title(scene, index)}, coloured by core", width, 250)
     gauges = (f"{x['name']} {x['used'] / x['capacity']:.0%}" for x in block["gauges"])
     panel.text(10, 230, "   ".join([*gauges, block["bound"] or ""]), _MUTED)
     span_of_task = run.timeline.span_of_task(len(scene["tasks"]["block"]))
     lane_of_task = np.append(run.timeline.lane, 0)[span_of_task]
-    operands = [at for at, operand in enumerate(block["operands"]) if operand["access"]][-3:]
+    operands = block["foremost"]
     for place, operand in enumerate(operands):
         room = (width - 10) / len(operands) - 14
         left, grid = 10 + place * (room + 14), session.grid(index, operand)
         name, access = (block["operands"][operand][key] for key in ("name", "access"))
         panel.text(left, 28, f"{name} ({access})", room=room)
         panel.text(left, 43, f"{_shape(grid['shape'])} in {_shape(grid['tile'])}", _MUTED, room)
+        if grid["perInstance"]:
+            tiles = block["tasks"] // len(block["instances"])
+            grid.update({key: grid[key][:tiles] for key in ("task", "offsets", "extent")})
         _draw_grid(panel, grid, lane_of_task, left, 62, room, 160)
     return panel
 
@@ -105,7 +102,7 @@ def _draw_grid(
     entries = np.flatnonzero(inside.all(axis=1) & grid["extent"].all(axis=1))
     shape, tile = (np.array(grid[key])[axes] for key in ("shape", "tile"))
     span = np.maximum(shape, (offsets[entries][:, axes] + tile).max(axis=0, initial=1))
-    dy, dx = h / span[0], min(w, 2 * h) / span[1]
+    dy, dx = h / span[0], min(w, max(14, 4 * h * (span[1] / span[0]) ** 0.5)) / span[1]
     panel.box(x, y, shape[1] * dx, shape[0] * dy, _SHADE)
     corners = {tuple(offsets[at, axes]): at for at in entries[:: len(entries) // _MOST_TILES + 1]}
     for (top, left), _ in corners.items():
@@ -165,9 +162,11 @@ def _swimlane(title: str, timeline: Json, blocks: list[Json], limit: float) -> _
     step = float(np.clip(160 / max(len(lanes), 1), 4 / 3, 26))
     panel = _Panel(title, WIDTH, round(60 + step * len(lanes)))
     left, scale = 84, (WIDTH - 96) / (limit or 1)
-    for tick in np.linspace(0, limit, 6)[:-1]:
+    power = 10 ** np.floor(np.log10((limit or 1) / 8))
+    stride = next(power * n for n in (1, 2, 5, 10) if 8 * power * n >= limit)
+    for tick in np.arange(0, 0.95 * limit, stride):
         panel.line([left + tick * scale, 28, left + tick * scale, panel.height - 8], _LINE)
-        panel.text(left + tick * scale + 3, 26, f"{tick:,.{0 if limit > 100 else 1}f} µs", _MUTED)
+        panel.text(left + tick * scale + 3, 26, f"{tick:,.6g} µs", _MUTED)
     y, kind = 40.0, None
     for index, lane in enumerate(lanes):
         spans = slice(*timeline["firstSpan"][index : index + 2])

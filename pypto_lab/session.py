@@ -56,7 +56,8 @@ class Shown:
     def scene(self) -> Json:
         trails = [trail(self.run, self.lines, wrong) for wrong in self.wrong or ()]
         check = None if self.wrong is None else {"passed": not trails, "wrong": trails}
-        return {**scene.scene(self.run, self.lines), "check": check}
+        culprits = [{"focus": x["block"]} for x in trails if x["block"] is not None]
+        return {**scene.scene(self.run, self.lines), "check": check, **next(iter(culprits), {})}
 
 
 class Session:

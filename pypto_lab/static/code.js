@@ -97,7 +97,7 @@ export function codeView(store) {
     render({ text, op, block, line, change }) {
       const picked = op === undefined ? (block === undefined ? { line } : { block }) : { op, block };
       return h(
-        change ? `div.row.${change}` : "div.row",
+        ["div.row", change, /^\s*(check |s\d+ = )/.test(text) && "aside"].filter(Boolean).join("."),
         { onclick: pick(picked, "ir"), style: { "--pl-block": store.colors[block] ?? "transparent" } },
         h("span.gutter", { title: "Source line" }, store.scene.source[line]?.number),
         h("span.sign", null, SIGNS[change]),

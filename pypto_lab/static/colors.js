@@ -5,7 +5,7 @@ const SIGNED = [[38, 96, 190], [140, 180, 232], [244, 243, 240], [242, 160, 120]
 
 export const NEUTRAL = "#98a2b3";
 
-export const coreColor = (lane) => `oklch(0.79 0.105 ${(lane * 47 + 110) % 360})`;
+export const coreColor = (lane) => `oklch(${lane % 2 ? 0.84 : 0.77} 0.1 ${(lane * 53 + 250) % 360})`;
 
 function along(stops, position) {
   const at = Math.max(0, Math.min(position, 0.9999)) * (stops.length - 1);

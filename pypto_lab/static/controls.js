@@ -42,11 +42,12 @@ export function controls(store) {
 function card(store, knob) {
   const fields = knob.fields.map((field) => (typeof field.value === "boolean" ? flag : slider)(store, field));
   const verdict = h("span.verdict");
+  const elements = (flags) => fields.filter(({ isFlag = false }) => isFlag === flags).map((field) => field.element);
   const element = h(
     `div.card.${knob.kind}`,
     null,
-    h("div.caption", null, h("b", null, knob.title), lineLink(store, knob.line), verdict),
-    h("div.fields", null, fields.map((field) => field.element)),
+    h("div.caption", null, h("b", null, knob.title), lineLink(store, knob.line), verdict, elements(true)),
+    h("div.fields", null, elements(false)),
   );
   return {
     element,
@@ -81,5 +82,5 @@ function slider(store, { id, label }) {
 
 function flag(store, { id, label }) {
   const box = h("input", { type: "checkbox", onchange: () => store.request("turn", { knob: id, value: box.checked }, id) });
-  return { element: h("label.flag", null, box, label), settle: ({ value }) => (box.checked = value) };
+  return { isFlag: true, element: h("label.flag", null, box, label), settle: ({ value }) => (box.checked = value) };
 }

@@ -55,8 +55,8 @@ export function lineLink(store, line) {
 }
 
 /** A button that gives a site the shape that a diagnostic or a piece of advice proposes. */
-export function proposal(store, { fix }) {
-  return store.host.live && fix && button(`Use ${fix.label}`, () => store.request("set_tiles", { tiles: fix.tiles }));
+export function proposal(store, { fix }, label) {
+  return store.host.live && fix && button(label ?? `Use ${fix.label}`, () => store.request("set_tiles", { tiles: fix.tiles }));
 }
 
 export function alerts(store) {

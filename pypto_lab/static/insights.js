@@ -12,8 +12,9 @@ export function adviceView(store) {
       null,
       item.gain ? h("b.good", { title: "Estimated gain" }, `▼ ${percent(item.gain)}`) : h("b.muted", null, "hint"),
       lineLink(store, item.line),
-      h("span", null, item.message),
-      proposal(store, item),
+      item.code ? h("code", { title: item.message }, item.code) : h("span", null, item.message),
+      item.code && h("span.muted", null, `${time(item.latency)} estimated`),
+      proposal(store, item, item.code && "Apply"),
     );
   const show = (advice) => {
     const items = [...advice, ...store.scene.diagnostics.filter(({ level }) => level === "hint")];

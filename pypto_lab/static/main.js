@@ -48,7 +48,9 @@ export function mount(parent, host) {
   store.on("scene", () => {
     if (root.hidden) open(store.scene.view);
     root.hidden = false;
-    root.classList.toggle("pl-bare", !store.scene.stages.length);
+    const { stages, blocks } = store.scene;
+    root.classList.toggle("pl-bare", !stages.length);
+    root.classList.toggle("pl-deep", stages.length > 0 && blocks.length > 3);
   });
   store.on("busy", (busy) => (root.ariaBusy = busy));
   store.on("selection", () => (selected.textContent = describeSelection(store)));

@@ -5,24 +5,28 @@
 
 import { bisect, clamp } from "./dom.js";
 
-export const RULER = 20;
+export const [RULER, TALLEST_LANE] = [20, 36];
 const [BAND, GROUP_GAP, OPEN, PIPE] = [18, 5, 16, 13];
 
 export function layOut(parts, pipes, room) {
   const bands = [...Map.groupBy(parts, (part) => part.band)].map(([label, members]) => {
     const rows = new Map();
+    const used = new Set();
     for (const part of members) {
       part.timeline.lanes.forEach(({ name, kind }, lane) => {
         if (!rows.has(name)) rows.set(name, { name, kind, sources: [] });
         rows.get(name).sources.push({ part, lane });
+        if (part.timeline.firstSpan[lane + 1] > part.timeline.firstSpan[lane]) used.add(kind);
         if (part.current) Object.assign(rows.get(name), { lane, pipes: pipes.get(name) });
       });
     }
+    // A kind of core that nothing runs on shrinks to one thin strip.
+    for (const row of rows.values()) row.unused = used.size > 0 && !used.has(row.kind);
     return { label, rows: [...rows.values()] };
   });
   const rows = bands.flatMap((band) => band.rows);
-  const fixed = RULER + 4 + bands.length * (2 * GROUP_GAP + 10 + (bands[0].label ? BAND : 0));
-  const height = clamp((room - fixed) / rows.length, 2, 34);
+  const fixed = RULER + 4 + bands.length * (2 * GROUP_GAP + 10 + (bands[0].label ? BAND : 0) + (rows.some((row) => row.unused) ? OPEN : 0));
+  const height = clamp((room - fixed) / rows.filter((row) => !row.unused).length, 2, TALLEST_LANE);
   const groups = [];
   let y = RULER + 2;
   for (const band of bands) {
@@ -31,7 +35,8 @@ export function layOut(parts, pipes, room) {
     for (const [kind, members] of Map.groupBy(band.rows, (row) => row.kind)) {
       const group = { kind, y, size: members.length };
       for (const row of members) {
-        Object.assign(row, { y, height: Math.max(height, row.pipes ? OPEN : kind === "scheduler" && members.length === 1 ? 11 : 0) });
+        const least = row.pipes ? OPEN : kind === "scheduler" && members.length === 1 ? 11 : 0;
+        Object.assign(row, { y, height: row.unused ? OPEN / members.length : Math.max(height, least) });
         y += row.height + (row.pipes?.length ?? 0) * PIPE;
         row.bottom = y;
       }
@@ -63,7 +68,8 @@ export function statistics(parts, [from, to]) {
     };
     timeline.lanes.forEach(({ kind, name }, lane) => {
       if (kind === "scheduler") return;
-      lanes.set(kind, (lanes.get(kind) ?? new Set()).add(name));
+      const count = ({ firstSpan }) => firstSpan[lane + 1] - firstSpan[lane];
+      if (count(timeline) || count(timeline.gaps)) lanes.set(kind, (lanes.get(kind) ?? new Set()).add(name));
       each(timeline, lane, (span, length) => {
         add(busy, kind, length);
         tasks += timeline.count[span];

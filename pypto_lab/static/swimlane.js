@@ -3,7 +3,7 @@
 import { Axis } from "./axis.js";
 import { NEUTRAL } from "./colors.js";
 import { button, count, fill, h, panel, percent, time, toggle } from "./dom.js";
-import { layOut, RULER, statistics, within } from "./rows.js";
+import { layOut, RULER, statistics, TALLEST_LANE, within } from "./rows.js";
 import { Surface } from "./surface.js";
 
 const GUTTER = 74;
@@ -63,6 +63,8 @@ export class Swimlane {
     this.ghost = parts.length === 1 && start?.source === timeline.source && start.latency < 3 * timeline.latency ? start.latency : 0;
     this.axis.limit = 1.01 * Math.max(1e-3, this.ghost, ...parts.map((part) => part.offset + part.timeline.latency));
     this.axis.show(this.axis.window);
+    const lanes = Math.max(...parts.map((part) => part.timeline.lanes.length)) * new Set(parts.map((part) => part.band)).size;
+    this.element.style.setProperty("--pl-tallest", `${RULER + 28 + lanes * TALLEST_LANE}px`);
     this.showTools();
     this.showFooter();
   }
@@ -196,8 +198,8 @@ export class Swimlane {
       pen.fillStyle = shade;
       pen.fillRect(GUTTER, y, surface.width - GUTTER - 10, height);
       if (labelled || rows.some((row) => row.pipes && row.kind === kind)) continue;
-      surface.text(kind, GUTTER - 8, y + height / 2 - 6, { align: "right", bold: true });
-      surface.text(count(size, "core"), GUTTER - 8, y + height / 2 + 7, { align: "right", color: muted, size: 10 });
+      surface.text(kind, GUTTER - 8, y + height / 2 - (height > 30 ? 6 : 0), { align: "right", bold: true });
+      if (height > 30) surface.text(count(size, "core"), GUTTER - 8, y + height / 2 + 7, { align: "right", color: muted, size: 10 });
     }
     for (const { label, y } of this.layout.bands) if (label) surface.text(label, 10, y + 8, { bold: true });
     for (const row of rows.filter(({ height }) => height >= 9)) {
@@ -271,7 +273,10 @@ export class Swimlane {
     const stride = Math.ceil(critical.length / 2000);
     const bars = [...critical].filter((_, at) => at % stride === 0 || this.axis.window).map((task) => this.bar(task));
     const inSight = bars.filter((bar) => bar && bar[0] + bar[2] > -200 && bar[0] < surface.width + 200);
-    surface.stroke(surface.theme.critical, 1.25, () => inSight.forEach((bar) => pen.rect(...bar)));
+    // A tall bar is underlined, which leaves its colour to be seen; a thin one is outlined.
+    pen.fillStyle = surface.theme.critical;
+    for (const [x, y, width, height] of inSight) if (height > 12) pen.fillRect(x, y + height - 3, width, 3);
+    surface.stroke(surface.theme.critical, 1.25, () => inSight.forEach((bar) => bar[3] > 12 || pen.rect(...bar)));
     if (inSight.length > 200) return;
     const join = ([x, y, width, height], next) => next && (pen.moveTo(x + width, y + height / 2), pen.lineTo(next[0], next[1] + next[3] / 2));
     surface.stroke(surface.theme.critical, 0.75, () => inSight.forEach((bar, at) => join(bar, inSight[at + 1])), [2, 2]);

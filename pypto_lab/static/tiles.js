@@ -5,13 +5,12 @@ import { Plot } from "./plot.js";
 import { Surface } from "./surface.js";
 
 const MODES = [["core", "Core"], ["time", "Time"], ["values", "Values"]];
-const MOST_TENSORS = 6;
-const [GAP, TITLE, MARGIN] = [18, 34, 12];
+const [GAP, TITLE, LEGEND, MARGIN, THINNEST, CAPTION] = [20, 38, 18, 12, 16, 112];
 
 export class Tiles {
   mode = "core";
   plots = [];
-  /** The one operand on show, or -1 for all that are in memory. */
+  /** The one operand on show, or -1 for the block's foremost. */
   operand = -1;
   instance = 0;
 
@@ -27,11 +26,9 @@ export class Tiles {
   }
 
   reset() {
-    const { blocks, check, name } = this.store.scene;
-    if (name !== this.kernel || !blocks[this.block]) {
-      const heaviest = blocks.reduce((best, { share }, id) => (share > blocks[best].share ? id : best), 0);
-      [this.block, this.operand] = [check?.wrong[0]?.block ?? heaviest, -1];
-    }
+    const { blocks, focus, name } = this.store.scene;
+    if (name !== this.kernel || blocks.length !== this.blocks) [this.block, this.operand] = [focus, -1];
+    this.blocks = blocks.length;
     this.kernel = name;
     this.instance = 0;
     if (!blocks[this.block]?.operands[this.operand]) this.operand = -1;
@@ -52,9 +49,8 @@ export class Tiles {
 
   load() {
     const { store, block } = this;
-    const { operands, tasks } = store.scene.blocks[block];
-    const inMemory = operands.flatMap(({ access }, index) => (access ? [index] : []));
-    const wanted = !tasks ? [] : this.operand >= 0 ? [this.operand] : inMemory.slice(-MOST_TENSORS);
+    const { foremost, tasks } = store.scene.blocks[block];
+    const wanted = !tasks ? [] : this.operand >= 0 ? [this.operand] : foremost;
     const grids = new Map();
     const turn = (this.turn = Symbol());
     const finish = () => {
@@ -87,7 +83,7 @@ export class Tiles {
     fill(
       this.tools,
       blocks.length > 1 && menu("Block", blocks.map((_, id) => [id, store.blockTitle(id)]), this.block, (id) => store.select({ block: id })),
-      menu("Tensor", [[-1, "All tensors"], ...names], this.operand, (index) => this.load((this.operand = index))),
+      menu("Tensor", [[-1, "Main tensors"], ...names], this.operand, (index) => this.load((this.operand = index))),
       segments("Colour by", MODES, this.mode, (mode) => this.update((this.mode = mode))),
     );
     fill(this.gauges, block.gauges.map(gauge), block.bound && h("span.muted", null, block.bound));
@@ -119,23 +115,22 @@ export class Tiles {
     return h("label", null, label, input, `of ${size}`);
   }
 
-  /** Gives each plot a cell, in as many rows as makes them largest, and one scale for all. */
+  /** Stands the plots side by side. Sizes go as the square root, to keep thin tensors visible. */
   arrange(width, height) {
     const { plots } = this;
-    const options = [1, 2, 3].filter((rows) => rows <= plots.length).map((rows) => {
-      const columns = Math.ceil(plots.length / rows);
-      const cell = [(width - 2 * MARGIN + GAP) / columns - GAP, (height - 8) / rows - TITLE - 12];
-      const scale = Math.min(...plots.flatMap(({ span }) => [cell[0] / span[1] ** 0.5, cell[1] / span[0] ** 0.5]));
-      return { columns, cell, scale, merit: Math.min(cell[0] - 30, 2 * cell[1]) };
-    });
-    const { columns, cell, scale } = options.reduce((best, option) => (option.merit > best.merit ? option : best));
-    // Sizes go as the square root, so that long, thin tensors stay visible; then all grow alike.
-    const sizes = plots.map(({ span }) => [span[1] ** 0.5 * scale, span[0] ** 0.5 * scale]);
-    const grow = [0, 1].map((axis) => Math.min(2, cell[axis] / Math.max(...sizes.map((size) => size[axis]))));
+    const [heights, widths] = [0, 1].map((axis) => plots.map(({ span }) => Math.sqrt(span[axis])));
+    const room = width - 2 * MARGIN - GAP * (plots.length - 1);
+    const caption = Math.min(CAPTION, room / plots.length);
+    const down = (height - TITLE - LEGEND) / Math.max(...heights);
+    const cells = (scale) => widths.map((size) => Math.max(size * scale, caption));
+    const total = (scale) => cells(scale).reduce((sum, size) => sum + size);
+    let across = 5 * down;
+    while (total(across) > room + 1 && across > 1e-6) across *= 0.97;
+    let x = MARGIN + (room - total(across)) / 2;
     plots.forEach((plot, index) => {
-      const x = MARGIN + (index % columns) * (cell[0] + GAP);
-      const y = 4 + TITLE + Math.floor(index / columns) * (cell[1] + TITLE + 12);
-      plot.place(x, y, ...sizes[index].map((size, axis) => Math.max(size * grow[axis], 14)), cell[0]);
+      const cell = cells(across)[index];
+      plot.place(x, TITLE, Math.max(widths[index] * across, THINNEST), Math.max(heights[index] * down, THINNEST), cell + GAP - 6);
+      x += cell + GAP;
     });
   }
 

@@ -3,10 +3,18 @@
 import { bisect, button, clamp, count, fill, h, panel, percent } from "./dom.js";
 import { Surface } from "./surface.js";
 
-const [HEAD, ROW_GAP, COLUMN_GAP, INSET, LABEL] = [24, 16, 12, 8, 18];
-const [NARROWEST, WIDEST] = [150, 560];
+const [HEAD, ROW_GAP, COLUMN_GAP, INSET, LABEL] = [22, 13, 12, 7, 17];
+const [NARROWEST, WIDEST] = [160, 560];
 const PAGE = 512;
 const MOST_ARROWS = 600;
+
+/** A row cut into those that fit. Each loop takes one to itself. */
+function wrapped(row, room) {
+  const fit = Math.max(1, Math.floor(room / (NARROWEST + COLUMN_GAP)));
+  const blocks = row.filter((item) => !item.rows);
+  const rows = Array.from({ length: Math.ceil(blocks.length / fit) }, (_, at) => blocks.slice(at * fit, (at + 1) * fit));
+  return [...rows, ...row.filter((item) => item.rows).map((loop) => [loop])];
+}
 
 export class Topology {
   /** The page of tasks that each open block shows. */
@@ -18,7 +26,7 @@ export class Topology {
     this.surface = new Surface(store, this);
     this.tools = h("div.tools");
     this.summary = h("span.muted");
-    const key = h("span.key", null, h("i.path"), "critical path");
+    const key = h("span.key", null, h("i.path"), "◆ critical path");
     this.element = panel("topology", "Topology", this.tools, this.surface.element, h("footer", null, this.summary, key));
     store.on("scene", () => this.reset());
     store.on("selection", (from) => this.follow(from));
@@ -32,7 +40,8 @@ export class Topology {
     const kernel = `${scene.name} ${scene.blocks.length}`;
     if (kernel !== this.kernel) this.pages = new Map(scene.blocks.length > 3 ? [] : scene.blocks.map((_, id) => [id, 0]));
     this.kernel = kernel;
-    this.summary.textContent = scene.graph.summary;
+    this.summary.textContent = count(scene.graph.dependencies, "edge");
+    this.summary.title = scene.graph.summary;
     this.edges = null;
     if (scene.graph.dependencies > MOST_ARROWS) return;
     this.store.ask("edges", {}, (edges) => {
@@ -77,10 +86,9 @@ export class Topology {
   measure(item, width) {
     if (item.rows) {
       const inset = item.label ? INSET : 0;
-      const rows = item.rows.map((row) => {
-        const total = row.reduce((sum, child) => sum + child.columns, 0);
-        const room = width - 2 * inset - COLUMN_GAP * (row.length - 1);
-        const children = row.map((child) => this.measure(child, (room * child.columns) / total));
+      const room = width - 2 * inset + COLUMN_GAP;
+      const rows = item.rows.flatMap((row) => wrapped(row, room)).map((row) => {
+        const children = row.map((child) => this.measure(child, room / row.length - COLUMN_GAP));
         const across = children.reduce((sum, child) => sum + child.width + COLUMN_GAP, -COLUMN_GAP);
         return { children, width: across, height: Math.max(...children.map((child) => child.height)) };
       });
@@ -89,7 +97,7 @@ export class Topology {
     }
     const members = this.members[item.block];
     const open = this.pages.has(item.block) && members.length > 0;
-    const node = { block: item.block, width: clamp(width, NARROWEST, open ? WIDEST : 300), height: HEAD };
+    const node = { block: item.block, width: clamp(width, NARROWEST, open ? WIDEST : 260), height: HEAD };
     if (!open) return node;
     const lastPage = Math.floor((members.length - 1) / PAGE);
     const page = Math.min(this.pages.get(item.block), lastPage);
@@ -132,9 +140,9 @@ export class Topology {
     const { scene, selection } = this.store;
     [this.nodes, this.frames] = [[], []];
     if (!scene.tasks.block.length) return surface.note("No tasks to show.");
-    const whole = this.measure(scene.graph.root, surface.width - 56);
-    surface.extend(whole.width + 40, whole.height + 16);
-    this.place(whole, Math.max(20, (surface.width - whole.width) / 2), Math.max(8, (surface.height - whole.height) / 2));
+    const whole = this.measure(scene.graph.root, surface.width - 36);
+    surface.extend(whole.width + 24, whole.height + 16);
+    this.place(whole, Math.max(12, (surface.width - whole.width) / 2), Math.max(8, (surface.height - whole.height) / 2));
     const wanted = this.nodes[this.wanted];
     if (wanted) surface.reveal(wanted.y, wanted.y + wanted.height);
     this.wanted = undefined;
@@ -166,17 +174,19 @@ export class Topology {
 
   drawEdge(surface, { source, target, critical }) {
     const [from, to] = [this.nodes[source], this.nodes[target]];
-    const color = critical ? surface.theme.critical : surface.theme.muted;
-    const width = critical ? 2 : 1;
+    const { theme } = surface;
+    const touched = [source, target].some((block) => this.store.selection.blocks.has(block));
+    const color = critical ? theme.critical : touched ? theme.ink : `${theme.muted}aa`;
     const between = this.nodes.some((node) => node.y > from.y && node.y < to.y);
-    if (to.y > from.y && !between) {
-      return surface.arrow([from.x + from.width / 2, from.y + from.height], [to.x + to.width / 2, to.y], color, width);
+    const hemmed = (node) => this.nodes.some((other) => other.y === node.y && other.x > node.x);
+    if (to.y > from.y && (!between || hemmed(from) || hemmed(to))) {
+      return surface.arrow([from.x + from.width / 2, from.y + from.height], [to.x + to.width / 2, to.y], color, critical ? 2 : 1);
     }
     // An edge that skips rows goes down the right, and one to a later iteration up the left.
     const side = to.y > from.y ? 1 : -1;
     const [x0, x1] = [from, to].map((node) => node.x + (side > 0 ? node.width : 0));
     const [y0, y1] = [from.y + HEAD / 2 + 4, to.y + HEAD / 2 - 4];
-    const out = (side > 0 ? Math.max(x0, x1) : Math.min(x0, x1)) + side * Math.min(26, 14 + Math.abs(y1 - y0) / 14);
+    const out = (side > 0 ? Math.max(x0, x1) : Math.min(x0, x1)) + side * Math.min(38, 12 + Math.abs(y1 - y0) / 9);
     const trace = (pen) => {
       pen.moveTo(x0, y0);
       pen.bezierCurveTo(out, y0, out, y1, x1, y1);
@@ -197,7 +207,7 @@ export class Topology {
     body(pen);
     for (pen.fillStyle of [theme.paper, `${color}${node.cell ? "18" : "33"}`]) pen.fill();
     surface.stroke(selected ? theme.ink : color, selected ? 2 : 1, body);
-    const amount = `${this.onPath.has(block) ? "◆ " : ""}${tasks.toLocaleString("en")} ${unit}`;
+    const amount = `${this.onPath.has(block) ? "◆ " : ""}${tasks.toLocaleString("en")}${width > 230 ? ` ${unit}` : ""}`;
     const used = surface.text(amount, x + width - 8, y + HEAD / 2, { color: theme.muted, size: 10, align: "right" });
     surface.text(node.cell ? "▾" : "▸", x + 7, y + HEAD / 2, { color: theme.muted });
     surface.text(store.blockTitle(block), x + 19, y + HEAD / 2, { bold: true, room: width - used - 32 });
@@ -266,10 +276,10 @@ export class Topology {
     if (turn) return [turn < 0 ? "Earlier tasks" : "Later tasks"];
     if (toggles) return [node.cell ? "Hide its tasks" : "Show its tasks"];
     if (!node) return frame && [frame.label];
-    const { tasks, instances, share, finding } = this.store.scene.blocks[node.block];
+    const { tasks, unit, instances, share, finding } = this.store.scene.blocks[node.block];
     return [
       this.store.blockTitle(node.block),
-      `${count(tasks, "task")} in ${count(instances.length, "iteration")} · ${percent(share)} of busy time`,
+      `${count(tasks, `${unit} task`)} in ${count(instances.length, "iteration")} · ${percent(share)} of busy time`,
       finding,
     ];
   }

@@ -9,7 +9,7 @@ import numpy as np
 from pypto.compiler.ascend import AscendTarget
 from pypto.runs.run import Run
 from pypto_lab.views import Json
-from pypto_lab.views.grids import operands
+from pypto_lab.views.grids import foremost, operands
 from pypto_lab.views.source import SourceLines
 
 # Cool for vector blocks and warm for cube blocks, so that the two kinds of work read apart.
@@ -51,15 +51,28 @@ def blocks(run: Run, lines: SourceLines) -> list[Json]:
             bound=report and report.bound and f"bound by {report.bound}",
             ops=[],
             operands=[],
+            foremost=[],
             gauges=[],
         )
         if plan:
             block = plan.blocks[index]
             entry["ops"] = list(dict.fromkeys(op.origin.id for op in block.ops))
             entry["operands"] = operands(plan.program, block)
+            entry["foremost"] = foremost(block)
             if isinstance(plan.target, AscendTarget):
                 entry["gauges"] = [
                     {"name": use.name, "used": use.bytes, "capacity": use.limit}
                     for use in plan.target.buffer_use(block)
                 ]
     return described
+
+
+def focus(described: list[Json]) -> int:
+    """The block whose tiles show first: the busiest that touches the caller's tensors."""
+
+    def interest(index: int) -> tuple[bool, bool, float]:
+        block = described[index]
+        visible = any(operand.get("isArgument") for operand in block["operands"])
+        return bool(block["tasks"]), visible, block["share"]
+
+    return max(range(len(described)), key=interest, default=0)

@@ -12,7 +12,6 @@ from pypto.timing.arrays import Ints, distinct
 from pypto_lab.views import Json
 from pypto_lab.views.source import SourceLines
 
-_ROW_WIDTH = 2
 Item = tuple[Json, set[int]]
 """A block or a loop as it is drawn, and the blocks in it."""
 
@@ -40,15 +39,12 @@ def graph(run: Run, lines: SourceLines) -> Json:
         for drawn, blocks in items:
             feeding = (ranks[source] for block in blocks for source in inputs[block] & ranks.keys())
             rank = max(feeding, default=-1) + 1
-            while sum(x["columns"] for x in rows.get(rank, ())) >= _ROW_WIDTH:
-                rank += 1
             rows.setdefault(rank, []).append(drawn)
             ranks.update(dict.fromkeys(blocks, rank))
-        columns = max((sum(x["columns"] for x in row) for row in rows.values()), default=1)
-        return {"rows": [rows[r] for r in sorted(rows)], "columns": columns, **more}, set(ranks)
+        return {"rows": [rows[rank] for rank in sorted(rows)], **more}, set(ranks)
 
     def node(block: int) -> Item:
-        return {"block": block, "columns": 1}, {block}
+        return {"block": block}, {block}
 
     def items_of(body: Iterable[Statement]) -> Iterator[Item]:
         for statement in body:

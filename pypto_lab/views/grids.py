@@ -16,6 +16,8 @@ from pypto.runs.run import Run
 from pypto.timing.arrays import Ints
 from pypto_lab.views import Json
 
+_TOGETHER = 4
+
 
 class Regions(NamedTuple):
     """A row for each task of a block, and a column for each axis: at least two."""
@@ -45,12 +47,23 @@ def operands(program: Program, block: Block) -> list[Json]:
     def describe(op: Op) -> Json:
         if view := memory_of(op):
             access = "read" if isinstance(op.primitive, prim.Load) else "written"
-            return {"name": parameters.get(view, view.buffer.name), "access": access}
+            name = parameters.get(view, view.buffer.name)
+            return {"name": name, "access": access, "isArgument": view.buffer.role == "argument"}
         step = getattr(op.primitive, "fn", None) or getattr(op.primitive, "kind", None)
         step = step or type(op.primitive).__name__.lower()
         return {"name": f"{op.value.name} = {step}" if op.value.name else step, "access": None}
 
     return [{**describe(op), "op": op.origin.id} for op in block.ops]
+
+
+def foremost(block: Block) -> list[int]:
+    """The few operands to show together: the caller's tensors, then the largest in memory."""
+    weights = {
+        at: (view.buffer.role == "argument", op.value.elements)
+        for at, op in enumerate(block.ops)
+        if (view := memory_of(op))
+    }
+    return sorted(sorted(weights, key=weights.__getitem__, reverse=True)[:_TOGETHER])
 
 
 def regions(run: Run, block: Block, operand: int) -> Regions:

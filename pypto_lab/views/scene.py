@@ -26,6 +26,7 @@ def _ops(body: Body, lines: SourceLines, loops: list[int]) -> Iterator[tuple[int
 
 
 def scene(run: Run, lines: SourceLines) -> Json:
+    described = blocks.blocks(run, lines)
     diagnostics = [
         {
             "level": item.level,
@@ -45,7 +46,8 @@ def scene(run: Run, lines: SourceLines) -> Json:
         "source": lines.rows,
         "ops": dict(_ops(run.program.body, lines, [])) if run.program else {},
         "stages": listings.stages(run),
-        "blocks": blocks.blocks(run, lines),
+        "blocks": described,
+        "focus": blocks.focus(described),
         "tasks": graph.tasks(run),
         "graph": graph.graph(run, lines),
         "timeline": lanes.timeline(run),
@@ -62,6 +64,8 @@ def advice(run: Run, lines: SourceLines) -> list[Json]:
         {
             "message": item.finding.text,
             "line": lines.at(item.finding.file, item.finding.line),
+            "code": item.code,
+            "latency": item.latency_us,
             "gain": item.gain,
             "fix": controls.proposal(run, item.tiles),
         }

@@ -32,6 +32,8 @@ class SourceLines:
             if len(used) > 1:
                 self.rows.append({"text": os.path.basename(file)})
             for number in sorted(shown & set(range(1, len(lines) + 1))):
+                if self.rows and self.rows[-1].get("number", number) < number - 1:
+                    self.rows.append({"text": ""})
                 self._positions[file, number] = len(self.rows)
                 self.rows.append({"number": number, "text": lines[number - 1].expandtabs(4)})
 

@@ -26,7 +26,8 @@ class Notebook:
         self.page.set_default_timeout(PATIENCE_S * 1000)
         self.errors, self.outside = [], []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
-        self.page.route(lambda url: not url.startswith(server.url), self._refuse)
+        self.inside = (server.url, "blob:", "data:")
+        self.page.on("request", self._note)
         self.page.goto(
             f"{server.url}lab/workspaces/{self.path.stem}/tree/{name}?token={server.token}"
         )
@@ -35,9 +36,9 @@ class Notebook:
         self.page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.ready")
 
-    def _refuse(self, route):
-        self.outside.append(route.request.url)
-        route.abort()
+    def _note(self, request):
+        if not request.url.startswith(self.inside):
+            self.outside.append(request.url)
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -92,14 +93,18 @@ class Workbench:
     def colourful_pixels(self, view):
         return self.canvas(view).evaluate(
             """(canvas) => {
-                const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+                const { width, height } = canvas;
+                const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
+                const colourful = (at) => {
+                    const [r, g, b, alpha] = data.subarray(4 * at, 4 * at + 4);
+                    return alpha === 255 && Math.max(r, g, b) - Math.min(r, g, b) > 60;
+                };
                 const found = [];
-                for (let at = 0; at < data.length; at += 4) {
-                    const rgb = data.subarray(at, at + 3);
-                    if (data[at + 3] === 255 && Math.max(...rgb) - Math.min(...rgb) > 60) found.push(at / 4);
+                for (let at = 0; at < width * height; at++) {
+                    if ([at - 1, at, at + 1, at + width].every(colourful)) found.push(at);
                 }
                 const middle = found[found.length >> 1];
-                return { count: found.length, x: middle % canvas.width, y: Math.floor(middle / canvas.width) };
+                return { count: found.length, x: middle % width, y: Math.floor(middle / width) };
             }"""
         )
 
@@ -187,7 +192,8 @@ def browser():
         stop("The browser tests need Chromium on PATH.")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=found, args=[offline])
 
 
 @pytest.fixture(scope="session")

@@ -169,7 +169,7 @@ def test_values_of_an_intermediate(cell):
     bench.press("Values")
     bench.drew("tiles", re.compile(r"^e = exp 1000×256 .*, 0\.0\d+ … 1$"))
     bench.press("Core")
-    bench.choose("Tensor", "All tensors")
+    bench.choose("Tensor", "Main tensors")
 
 
 def test_swimlane_keys_range_arrows_and_pipes(lab, cell):
