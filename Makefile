@@ -13,10 +13,10 @@ lab: $(READY)
 	$(BIN)/jupyter lab notebooks/00_tour.ipynb $(LAB_FLAGS)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m "not full"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not full"
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 2 -m full
+	$(BIN)/pytest -n 2 --dist loadgroup -m full
 
 test-full: test test-slow
 

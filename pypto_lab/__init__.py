@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from pypto_lab.display import compare, show
     from pypto_lab.magic import load_ipython_extension
     from pypto_lab.report import write_report
-    from pypto_lab.tuning import load_sweep, tune
+    from pypto_lab.tuning import load_sweep
+    from pypto_lab.tuning_progress import tune
 
 __all__ = ["compare", "load_ipython_extension", "load_sweep", "show", "tune", "write_report"]
 
@@ -22,7 +23,7 @@ _MODULES = {
     "load_ipython_extension": "magic",
     "write_report": "report",
     "load_sweep": "tuning",
-    "tune": "tuning",
+    "tune": "tuning_progress",
 }
 
 

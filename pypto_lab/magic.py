@@ -19,7 +19,7 @@ from pypto_lab.launches import LaunchLog, Reference
 from pypto_lab.progress import Progress
 from pypto_lab.session import VIEWS, Session
 from pypto_lab.summary import summarise
-from pypto_lab.tuning import Sweep, tune
+from pypto_lab.tuning import tune
 
 
 def _identifier(text: str) -> str:
@@ -108,17 +108,14 @@ class PyptoMagics(Magics):
         for kernel, launch in log.latest.items():
             print(summarise(log.failed.get(kernel, launch), log.counts[kernel]))
         session.load(launches)
-        progress.update()
-        if tunes:
-
-            def on_progress(sweep: Sweep) -> None:
-                session.load_sweep(sweep, running=True)
-                progress.update()
-
-            sweep = tune(launches[-1].run, on_progress=on_progress)
-            session.load_sweep(sweep)
-            progress.update()
-            print(summarise_sweep(sweep))
+        try:
+            if tunes:
+                sweep = tune(launches[-1].run, on_progress=progress.on_sweep)
+                session.load_sweep(sweep)
+                print(summarise_sweep(sweep))
+        finally:
+            session.running = False
+            progress.settle()
         save_picture(session)
 
 

@@ -17,6 +17,7 @@ from pypto.timing import Lane, Timeline
 from pypto_lab.display import open_workbench
 from pypto_lab.launches import LaunchLog
 from pypto_lab.session import Launch, Session
+from pypto_lab.tuning import Sweep
 from pypto_lab.widget import Workbench
 
 _PERIOD_S = 0.5
@@ -50,6 +51,7 @@ class Progress:
         self.session, self.log = session, log
         self.workbench: Workbench | None = None
         self._stage: tuple[Stage, Run] | None = None
+        self._next_sweep = 0.0
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="pypto progress", daemon=True)
 
@@ -68,28 +70,32 @@ class Progress:
         if self._thread.is_alive():
             self._thread.join()
 
-    def update(self, status: str = "") -> None:
+    def on_sweep(self, sweep: Sweep) -> None:
+        if self.workbench and time.monotonic() >= self._next_sweep:
+            self.session.load_sweep(sweep, running=True)
+            self.workbench.report("", changed=True)
+            self._next_sweep = time.monotonic() + _PERIOD_S
+
+    def settle(self) -> None:
         if self.workbench:
-            self.workbench.status = status
-            self.workbench.refresh()
+            self.workbench.settle()
 
     def _follow(self) -> None:
         assert self.workbench is not None
-        began, shown = time.monotonic(), None
+        began, earlier, shown = time.monotonic(), None, None
         while not self._finished.wait(_PERIOD_S):
             current, done = self._stage, self.log.counts.copy().total()
             doing = f"{_DOING[current[0]]} {current[1].name}, " if current else ""
             status = f"{time.monotonic() - began:.0f} s: {doing}{done:,} launches done"
-            grows = current is not None and current[1].backend != "sim"
-            if (current, done) == shown and not grows:
-                self.workbench.status = status
+            # Among many short launches, the last to finish is worth more than one half done.
+            slow = current if current and (not done or current is earlier) else None
+            earlier, grows = current, slow is not None and slow[1].backend != "sim"
+            if (slow, done) == shown and not grows:
+                self.workbench.report(status, changed=False)
                 continue
-            shown = current, done
+            shown = slow, done
             # The end of the cell reports a launch that cannot be shown.
             with contextlib.suppress(PyptoError):
-                launches = (
-                    [Launch(_so_far(*current), done + 1)] if current else self.log.kept()[-1:]
-                )
-                if launches:
+                if launches := [Launch(_so_far(*slow), done + 1)] if slow else self.log.kept()[-1:]:
                     self.session.load(launches, running=True)
-            self.update(status)
+                self.workbench.report(status, changed=True)

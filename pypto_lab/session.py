@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 VIEWS = ("all", "ir", "tiles", "topology", "timeline")
 _SHORT_SEQUENCE = 4
 _REQUESTS: set[str] = set()
+Request = tuple[str, Json]
 
 
 def request(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +73,7 @@ class Session:
         self.shown: Shown | None = None
         self.sweep: Sweep | None = None
         self.running = False
-        # JupyterLab sends requests on a thread of their own, even while a cell runs.
+        # Previews come from another thread, and so can requests, where comms use subshells.
         self._lock = threading.Lock()
 
     def load(self, launches: Sequence[Launch], *, running: bool = False) -> None:
@@ -86,11 +88,32 @@ class Session:
         if not running and (best := best_position(sweep)) is not None:
             self.shown = Shown(self.launches[-1], sweep.best.run, best)
 
-    def answer(self, name: str, arguments: Json) -> Any:
+    def answer(self, name: str, arguments: Json, along: Iterable[Request] = ()) -> Any:
+        """A scene also carries the answers to `along`, or to as many as still make sense."""
+        with self._lock:
+            answer = self._request(name)(**arguments)
+            for other, its_arguments in along if answer else ():
+                with contextlib.suppress(LookupError):
+                    answer["along"].append(
+                        (other, its_arguments, self._request(other)(**its_arguments))
+                    )
+            return answer
+
+    def preview(self) -> Json | None:
+        """The scene, with what the views would at once go on to ask."""
+        if self.shown is None:
+            return None
+        scene = self.shown.scene
+        block, along = scene["focus"], [("listing", {"stage": 0})]
+        if len(scene["tasks"]["block"]):
+            operands = scene["blocks"][block]["foremost"]
+            along += [("grid", {"block": block, "operand": at}) for at in operands]
+        return self.answer("scene", {}, along)
+
+    def _request(self, name: str) -> Callable[..., Any]:
         if name not in _REQUESTS:
             raise ValueError(f"There is no request named {name!r}.")
-        with self._lock:
-            return getattr(self, name)(**arguments)
+        return getattr(self, name)
 
     @property
     def current(self) -> Shown:
@@ -111,6 +134,7 @@ class Session:
         few = 1 < len(self.launches) <= _SHORT_SEQUENCE and not self.running
         return {
             **shown.scene,
+            "along": [],
             "view": self.view,
             "mode": "comparison" if self.baseline else "sequence" if few else "single",
             "knobs": controls.knobs(run, shown.launch.run, shown.lines) if changeable else [],

@@ -24,15 +24,26 @@ class Workbench(anywidget.AnyWidget):
     version = traitlets.Int(zlib.crc32(json.dumps(wire.code()).encode())).tag(sync=True)
     status = traitlets.Unicode().tag(sync=True)
     revision = traitlets.Int().tag(sync=True)
+    code = traitlets.Any().tag(sync=True)
+    preview = traitlets.Any().tag(sync=True)
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
         self.on_msg(Workbench._reply)
 
-    def refresh(self) -> None:
-        """Makes the views ask for the scene again."""
-        self.revision += 1
+    def report(self, status: str, changed: bool) -> None:
+        """Shows how far a running cell has got. Its kernel is too busy to be asked."""
+        self.status = status
+        if changed and (scene := self.session.preview()):
+            text, buffers = wire.pack(scene)
+            self.code, self.preview = wire.code(), {"text": text, "buffers": buffers}
+
+    def settle(self) -> None:
+        """Empties the state again, and makes the views ask for the final scene."""
+        with self.hold_sync():
+            self.status, self.code, self.preview = "", None, None
+            self.revision += 1
 
     def close(self) -> None:
         # ipywidgets keeps every widget until it is closed, and a layout is a widget too.
@@ -44,10 +55,12 @@ class Workbench(anywidget.AnyWidget):
     def _reply(self, message: dict[str, Any], buffers: list[bytes]) -> None:
         name = message["name"]
         try:
-            script = _SCRIPTS.get(name)
-            text, arrays = wire.pack(
-                script() if script else self.session.answer(name, message["args"])
-            )
+            if name in _SCRIPTS:
+                text, arrays = wire.pack(_SCRIPTS[name]())
+            else:
+                text, arrays = wire.pack(
+                    self.session.answer(name, message["args"], message["along"])
+                )
         except Exception as error:  # A retrace runs the user's code, which can raise anything.
             kind = "" if isinstance(error, PyptoError) else f"{type(error).__name__}: "
             self.send({"id": message["id"], "error": f"{kind}{error}"})

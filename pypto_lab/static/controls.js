@@ -66,6 +66,8 @@ function slider(store, { id, label }) {
   const box = h("input", { type: "number", required: true, "aria-label": label });
   const range = h("input", { type: "range", min: 0, "aria-label": `${label} slider` });
   box.onchange = () => box.reportValidity() && send(box.valueAsNumber);
+  // JupyterLab cancels Enter, which would have fired the change.
+  box.onkeydown = (event) => event.key === "Enter" && (box.blur(), box.focus());
   range.oninput = () => send((box.value = choices[range.value]));
   return {
     element: h("label.field", null, h("span", { title: label }, label), range, box),

@@ -34,19 +34,21 @@ async function render({ model, el }) {
     if (error) request?.reject(new Error(error));
     else request?.resolve(unpack(text, buffers));
   };
-  const ask = (name, args = {}) =>
+  const ask = (name, args = {}, along = []) =>
     new Promise((resolve, reject) => {
       const id = Math.random().toString(36);
       waiting.set(id, { resolve, reject });
-      model.send({ id, name, args });
+      model.send({ id, name, args, along });
     });
+  const follow = (name, use) => {
+    model.on(`change:${name}`, () => use(model.get(name)));
+    use(model.get(name));
+  };
   model.on("msg:custom", receive);
 
   const status = el.appendChild(document.createElement("div"));
   status.className = "pl-status";
-  const showStatus = () => (status.textContent = model.get("status"));
-  model.on("change:status", showStatus);
-  showStatus();
+  follow("status", (text) => (status.textContent = text));
 
   const loaded = (globalThis.pyptoLab ??= {});
   let view;
@@ -55,13 +57,16 @@ async function render({ model, el }) {
   (async () => {
     const version = model.get("version");
     if (!loaded[version]) {
-      const code = await ask("code");
+      // A busy kernel answers no request, so a cell that runs long sends things unasked.
+      const sent = new Promise((resolve) => follow("code", (code) => code && resolve(code)));
+      const code = await Promise.race([ask("code"), sent]);
       loaded[version] ??= link(code);
     }
     const main = await loaded[version];
     if (closed) return;
     view = main.mount(el, { ask, live: true });
     model.on("change:revision", view.refresh);
+    follow("preview", (preview) => preview && view.show(unpack(preview.text, preview.buffers)));
   })();
   return () => {
     closed = true;

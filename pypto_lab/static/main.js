@@ -59,7 +59,7 @@ export function mount(parent, host) {
 
   const refresh = () => store.request("scene");
   refresh();
-  return { refresh, close: () => store.emit("close") };
+  return { refresh, show: (scene) => store.show(scene), close: () => store.emit("close") };
 }
 
 function describeSelection(store) {

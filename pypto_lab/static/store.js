@@ -7,6 +7,8 @@ export class Store {
   answers = new Map();
   pending = new Map();
   picked = {};
+  /** Requests to be answered along with the next scene, so that the views change as one. */
+  along = [];
 
   /** `host.ask(name, args)` gives a promise; a host that is not `live` has only stored answers. */
   constructor(host) {
@@ -42,7 +44,7 @@ export class Store {
     for (const [next, request] of this.pending) {
       this.pending.delete(next);
       try {
-        this.show(await this.host.ask(...request));
+        this.show(await this.host.ask(...request, this.along));
       } catch (error) {
         this.emit("failure", error.message);
       }
@@ -54,7 +56,7 @@ export class Store {
     if (!scene) return;
     const { block, line } = this.scene?.name === scene.name ? this.picked : {};
     this.scene = scene;
-    this.answers = new Map();
+    this.answers = new Map(scene.along.map(([name, args, answer]) => [JSON.stringify([name, args]), Promise.resolve(answer)]));
     this.colors = scene.blocks.map(({ color }) => color);
     this.spans = spansOfTasks(scene);
     this.critical = new Set(scene.critical);

@@ -15,7 +15,7 @@ function plotly(host) {
 export function sweepView(store) {
   const tools = h("div.tools");
   const story = h("span");
-  const charts = [h("div.chart"), h("div.chart")];
+  const charts = [h("div.chart", { hidden: true }), h("div.chart", { hidden: true })];
   const element = panel("sweep", "Tuning", tools, h("div.split", null, charts), h("footer", null, story));
   const open = (candidate) => store.request("open_candidate", { candidate });
   let [figures, version] = [];
@@ -25,9 +25,9 @@ export function sweepView(store) {
     const Plotly = await plotly(store.host);
     const style = getComputedStyle(element);
     const [color, family] = ["ink", "font"].map((name) => style.getPropertyValue(`--pl-${name}`));
+    charts.forEach((chart, index) => (chart.hidden = !figures[index].data.length));
     for (const [index, { data, layout }] of figures.entries()) {
       const chart = charts[index];
-      chart.hidden = !data.length;
       const themed = { ...layout, width: null, height: 320, font: { color, family, size: 11 } };
       await Plotly.react(chart, data, themed, { displayModeBar: false, responsive: true });
       chart.removeAllListeners("plotly_click");

@@ -73,8 +73,27 @@ def test_views_appear_while_the_cell_runs(lab):
     expect(cell.locator(".pl-status")).to_be_empty()
 
 
+def test_the_timeline_grows_during_a_long_launch_and_an_interrupt_ends_it(lab):
+    cell = lab.run(
+        "%%pypto --backend cpu\n@pypto.jit\ndef slow(x: pypto.Tensor()):\n"
+        "    for _ in pypto.loop(4000):\n"
+        "        x[:] = pypto.matmul(x, x, pypto.DT_FP32)\n\nslow(torch.zeros(1024, 1024))",
+        wait=False,
+    )
+    canvas = cell.locator(".pl-timeline canvas")
+    try:
+        expect(cell.locator(".pl-status")).to_contain_text("running slow")
+        expect(canvas).to_have_attribute("aria-label", re.compile(r"; [1-9][\d,]* bars"))
+        expect(canvas).not_to_have_attribute("aria-label", canvas.get_attribute("aria-label"))
+    finally:
+        lab.command("notebook:interrupt-kernel")
+    expect(cell).to_contain_text("KeyboardInterrupt")
+    assert lab.printed("print(1 + 1)") == "2"
+
+
 def test_running_a_cell_again_frees_its_widgets(lab):
-    source = "pypto_lab.show(run)\nfrom ipywidgets.widgets.widget import _instances\nprint('open', len(_instances))"
+    registry = "from ipywidgets.widgets.widget import _instances"
+    source = f"{registry}\npypto_lab.show(run)\nprint('open', len(_instances))"
     counts = [
         lab.run(source).get_by_text(re.compile(r"^open \d+", re.M)).last.inner_text()
         for _ in range(3)
@@ -99,7 +118,8 @@ def test_markup_stays_text(lab):
 
 def test_a_point_of_a_sweep_opens_its_run(lab):
     cell = lab.run(
-        f"%%pypto --tune{ADD.format(tile='1, 64')}\nadd(torch.zeros(256, 256), torch.zeros(256, 256))"
+        f"%%pypto --tune{ADD.format(tile='1, 64')}\n"
+        "add(torch.zeros(256, 256), torch.zeros(256, 256))"
     )
     bench = lab.workbench(cell)
     expect(bench.figure("change")).to_contain_text("faster")
@@ -125,9 +145,11 @@ def test_a_report_works_with_no_kernel_and_no_network(lab, open_page):
     expect(bench(".pl-ir [aria-selected=true]").first).to_be_visible()
 
 
+@pytest.mark.full
 def test_a_hundred_thousand_tasks(lab):
     cell = lab.run(
-        f"%%pypto{ADD.format(tile='8, 8')}\nx = torch.empty(4000, 1600, device='meta')\nadd(x, torch.empty_like(x))"
+        f"%%pypto{ADD.format(tile='8, 8')}\n"
+        "x = torch.empty(4000, 1600, device='meta')\nadd(x, torch.empty_like(x))"
     )
     bench = lab.workbench(cell)
     bench.drew("tiles", re.compile("100,000 tiles"))

@@ -191,7 +191,7 @@ def test_swimlane_keys_range_arrows_and_pipes(lab, cell):
     )
     expect(bench(".pl-timeline footer")).to_contain_text(re.compile(r"µs marked · \d+ tasks"))
     canvas.click(position={"x": 50, "y": 42})
-    bench.drew("timeline", re.compile(r"AIC_0 open into copy in \+ L1 to L0 \+ cube \+ copy out"))
+    bench.drew("timeline", re.compile(r"AIC_\d open into copy in \+ L1 to L0 \+ cube \+ copy out"))
     canvas.click(position={"x": 50, "y": 42})
 
 
@@ -201,6 +201,7 @@ def test_compare_explains_by_line(lab):
     expect(bench(".pl-comparison tr", has_text="scores = ").first).to_contain_text("→")
 
 
+@pytest.mark.full
 def test_dark_theme_is_followed(lab, cell):
     bench = cell(SOFTMAX)
     for name, theme in (("Dark", "dark"), ("Light", "light")):

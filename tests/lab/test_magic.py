@@ -62,12 +62,11 @@ def test_the_style_sheet_knows_the_picture():
 
 def test_a_failed_check_names_an_element_and_outlasts_later_launches(cell):
     cell(f"{KERNEL}def usually(x, out, by):\n    out[:] = x * 2")
-    done = cell(
-        "%%pypto --backend cpu --check usually\nfor n in range(50):\n    scale(x, out, 2 + (n == 20))"
-    )
+    loop = "for n in range(50):\n    scale(x, out, 9 if n == 20 else 2)"
+    done = cell(f"%%pypto --backend cpu --check usually\n{loop}")
     assert done.stdout == (
         "scale on cpu: launch 21, check FAILED\n"
-        "  1,279 of 1,280 elements of out are wrong; out[0, 1] is 3, not 2\n"
+        "  1,279 of 1,280 elements of out are wrong; out[0, 1] is 9, not 2\n"
     )
 
 
@@ -103,7 +102,7 @@ def test_a_mistake_shows_the_cells_own_line_and_the_next_kernel_works(cell):
     )
     lines = done.stdout.strip().splitlines()
     assert len(lines) == 3
-    assert re.fullmatch(r'  File "<cell \d+>", line 5, in scale', lines[1])
+    assert re.fullmatch(r'  File "<cell [\d.]+>", line 5, in scale', lines[1])
     assert cell(f"%%pypto{KERNEL}scale(x, out)").error is None
 
 
