@@ -6,6 +6,7 @@ import ast
 import itertools
 import linecache
 from collections import defaultdict
+from types import TracebackType
 from typing import Any
 
 from IPython import get_ipython
@@ -43,10 +44,19 @@ def own(widget: Widget) -> None:
         _widgets[_identity(shell)].append(widget)
 
 
+def _outside_pypto(frames: TracebackType | None) -> TracebackType | None:
+    if frames is None or frames.tb_frame.f_globals.get("__name__", "").startswith("pypto."):
+        return None
+    inner = _outside_pypto(frames.tb_next)
+    return TracebackType(inner, frames.tb_frame, frames.tb_lasti, frames.tb_lineno)
+
+
 def _start_traceback_in_cell(shell: InteractiveShell, error: BaseException) -> None:
     """Otherwise IPython begins with its own call of the magic, the whole cell in one string."""
     if error.__traceback__ and not hasattr(error, "_render_traceback_"):
         frames = error.__traceback__.tb_next
+        if isinstance(error, KeyboardInterrupt):
+            frames = _outside_pypto(frames)
         lines = shell.InteractiveTB.structured_traceback(type(error), error, frames, tb_offset=0)
         vars(error)["_render_traceback_"] = lines.copy
 

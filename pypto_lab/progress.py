@@ -53,6 +53,7 @@ class Progress:
         self._stage: tuple[Stage, Run] | None = None
         self._next_sweep = 0.0
         self._finished = threading.Event()
+        self._publishing = threading.Lock()
         self._thread = threading.Thread(target=self._follow, name="pypto progress", daemon=True)
 
     def on_stage(self, stage: Stage, run: Run) -> None:
@@ -66,14 +67,14 @@ class Progress:
         self.log.add(run)
 
     def stop(self) -> None:
-        self._finished.set()
-        if self._thread.is_alive():
-            self._thread.join()
+        """Does not wait for the thread, which may be deep in a large topology."""
+        with self._publishing:
+            self._finished.set()
 
     def on_sweep(self, sweep: Sweep) -> None:
         if self.workbench and time.monotonic() >= self._next_sweep:
             self.session.load_sweep(sweep, running=True)
-            self.workbench.report("", changed=True)
+            self.workbench.send_preview()
             self._next_sweep = time.monotonic() + _PERIOD_S
 
     def settle(self) -> None:
@@ -85,17 +86,25 @@ class Progress:
         began, earlier, shown = time.monotonic(), None, None
         while not self._finished.wait(_PERIOD_S):
             current, done = self._stage, self.log.counts.copy().total()
-            doing = f"{_DOING[current[0]]} {current[1].name}, " if current else ""
-            status = f"{time.monotonic() - began:.0f} s: {doing}{done:,} launches done"
+            doing = [f"{_DOING[current[0]]} {current[1].name}"] if current else []
+            doing += [f"{done:,} launches done"] if done > 1 else []
+            with self._publishing:
+                if not self._finished.is_set():
+                    self.workbench.status = ", ".join([f"{time.monotonic() - began:.0f} s", *doing])
             # Among many short launches, the last to finish is worth more than one half done.
             slow = current if current and (not done or current is earlier) else None
-            earlier, grows = current, slow is not None and slow[1].backend != "sim"
-            if (slow, done) == shown and not grows:
-                self.workbench.report(status, changed=False)
-                continue
-            shown = slow, done
-            # The end of the cell reports a launch that cannot be shown.
-            with contextlib.suppress(PyptoError):
-                if launches := [Launch(_so_far(*slow), done + 1)] if slow else self.log.kept()[-1:]:
+            if (slow, done) != shown or (slow and slow[1].backend != "sim"):
+                # The end of the cell reports a launch that cannot be shown.
+                with contextlib.suppress(PyptoError):
+                    self._publish(
+                        [Launch(_so_far(*slow), done + 1)] if slow else self.log.kept()[-1:]
+                    )
+            earlier, shown = current, (slow, done)
+
+    def _publish(self, launches: list[Launch]) -> None:
+        assert self.workbench is not None
+        if launches and launches[0].run.explanation:  # The slow part, outside the lock.
+            with self._publishing:
+                if not self._finished.is_set():
                     self.session.load(launches, running=True)
-                self.workbench.report(status, changed=True)
+                    self.workbench.send_preview()

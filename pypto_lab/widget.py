@@ -32,10 +32,9 @@ class Workbench(anywidget.AnyWidget):
         self.session = session
         self.on_msg(Workbench._reply)
 
-    def report(self, status: str, changed: bool) -> None:
+    def send_preview(self) -> None:
         """Shows how far a running cell has got. Its kernel is too busy to be asked."""
-        self.status = status
-        if changed and (scene := self.session.preview()):
+        if scene := self.session.preview():
             text, buffers = wire.pack(scene)
             self.code, self.preview = wire.code(), {"text": text, "buffers": buffers}
 

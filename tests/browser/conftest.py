@@ -97,7 +97,7 @@ class Workbench:
                 const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
                 const colourful = (at) => {
                     const [r, g, b, alpha] = data.subarray(4 * at, 4 * at + 4);
-                    return alpha === 255 && Math.max(r, g, b) - Math.min(r, g, b) > 60;
+                    return alpha === 255 && g > 120 && Math.max(r, g, b) - Math.min(r, g, b) > 60;
                 };
                 const found = [];
                 for (let at = 0; at < width * height; at++) {

@@ -75,9 +75,10 @@ def test_views_appear_while_the_cell_runs(lab):
 
 def test_the_timeline_grows_during_a_long_launch_and_an_interrupt_ends_it(lab):
     cell = lab.run(
-        "%%pypto --backend cpu\n@pypto.jit\ndef slow(x: pypto.Tensor()):\n"
-        "    for _ in pypto.loop(4000):\n"
-        "        x[:] = pypto.matmul(x, x, pypto.DT_FP32)\n\nslow(torch.zeros(1024, 1024))",
+        "%%pypto --backend cpu\n@pypto.jit\ndef slow(x: pypto.Tensor(), y: pypto.Tensor()):\n"
+        "    for _ in pypto.loop(2000):\n"
+        "        y[:] = pypto.matmul(x, y, pypto.DT_FP32)\n\n"
+        "slow(torch.zeros(4096, 4096), torch.zeros(4096, 16))",
         wait=False,
     )
     canvas = cell.locator(".pl-timeline canvas")
