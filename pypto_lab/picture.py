@@ -218,7 +218,7 @@ def _code(session: Session, scene: Json) -> _Panel:
 
 
 def draw(session: Session) -> bytes:
-    scene = session.scene()
+    scene = session.current.scene
     has_tasks, has_code = len(scene["tasks"]["block"]) > 0, bool(scene["stages"])
 
     def wants(view: str) -> bool:

@@ -37,7 +37,7 @@ def _requests(scene: Json) -> Iterator[tuple[str, Json]]:
 def _answers(session: Session) -> dict[str, Json]:
     stored: dict[str, Json] = {}
     size = 0
-    for name, arguments in (("scene", {}), *_requests(session.scene())):
+    for name, arguments in (("scene", {}), *_requests(session.current.scene)):
         # The same text as JSON.stringify gives.
         key = json.dumps([name, arguments], separators=(",", ":"))
         try:

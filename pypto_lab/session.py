@@ -161,7 +161,7 @@ class Session:
 
     @request
     def scene(self) -> Json | None:
-        return self.shown and self._describe(self.shown)
+        return self._describe(self.shown) if self.shown else None
 
     @request
     def turn(self, knob: str, value: int) -> Json:

@@ -321,15 +321,21 @@ export class Swimlane {
   find(x, y) {
     const row = this.layout.rows.find((other) => y >= other.y && y < other.bottom);
     if (!row || x < GUTTER || this.shown !== this.store.scene) return { row };
-    const at = (spans, lane, part, slack) => {
+    const at = (owner, spans, lane, part, slack) => {
       const moment = this.axis.time(x) - part.offset;
       const [first, last] = within(spans, lane, moment - slack / this.axis.scale, moment + slack / this.axis.scale);
-      return first < last ? { row, part, spans, span: first } : null;
+      return first < last ? { row: owner, part, spans, span: first } : null;
     };
     const pipe = y >= row.y + row.height && row.pipes?.[Math.floor((y - row.y - row.height) / this.layout.pipeHeight)];
-    if (pipe) return { row, pipe, ...at(pipe, 0, this.own, 1) };
-    const search = (pick, slack) => row.sources.map(({ part, lane }) => at(pick(part.timeline), lane, part, slack)).find(Boolean);
-    return search((timeline) => timeline, 0) ?? search((timeline) => timeline, 2) ?? search(({ gaps }) => gaps, 0) ?? { row };
+    if (pipe) return { row, pipe, ...at(row, pipe, 0, this.own, 1) };
+    const search = (rows, pick, slack) => {
+      const found = rows.flatMap((one) => one.sources.map(({ part, lane }) => at(one, pick(part.timeline), lane, part, slack)));
+      return found.find(Boolean);
+    };
+    // Bars can be two pixels high, so a near miss counts.
+    const near = this.layout.rows.filter((other) => y > other.y - 2 && y < other.y + other.height + 2);
+    const bars = (timeline) => timeline;
+    return search([row], bars, 0) ?? search([row, ...near], bars, 2) ?? search([row], ({ gaps }) => gaps, 0) ?? { row };
   }
 
   tip(x, y) {

@@ -54,9 +54,10 @@ def _site_fields(
             "choices": choices,
         }
 
-    if not isinstance(shape, CubeTile) or not isinstance(traced, CubeTile):
+    if not isinstance(shape, CubeTile):
+        starts = dict(enumerate(() if isinstance(traced, CubeTile) else traced))
         return [
-            field(axis, 0, f"axis {axis}", int(size), 1, int(traced[min(axis, len(traced) - 1)]))
+            field(axis, 0, f"axis {axis}", size, 1, starts.get(axis, size))
             for axis, size in enumerate(shape)
         ]
     fields = []
@@ -113,12 +114,10 @@ def turn(run: Run, knob: str, value: int) -> Run:
     index, axis, level = address.split()
     shape = run.tile_sites[int(index)].shape
     if not isinstance(shape, CubeTile):
-        shape = (*shape[: int(axis)], value, *shape[int(axis) + 1 :])
-    elif axis == "split_k":
-        shape = shape._replace(split_k=bool(value))
-    else:
-        shape = shape._replace(**{axis: _cube_levels(getattr(shape, axis), int(level), value)})
-    return run.retile({int(index): shape})
+        return run.retile({int(index): (*shape[: int(axis)], value, *shape[int(axis) + 1 :])})
+    parts = shape._asdict()
+    parts[axis] = value if axis == "split_k" else _cube_levels(parts[axis], int(level), value)
+    return run.retile({int(index): list(parts.values())})
 
 
 def _cube_levels(sizes: tuple[int, ...], level: int, value: int) -> tuple[int, ...]:

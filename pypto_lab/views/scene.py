@@ -16,7 +16,8 @@ def _ops(body: Body, lines: SourceLines, loops: list[int]) -> Iterator[tuple[int
     for statement in body:
         if isinstance(statement, Op):
             origin, site = statement.origin, controls.governing_site(statement)
-            related = [*lines.along(origin.source), *loops, *lines.along(site and site.source)[:1]]
+            setting = lines.along(site.source)[:1] if site else []
+            related = [*lines.along(origin.source), *loops, *setting]
             line = lines.of(origin.source)
             yield origin.id, {"name": origin.name, "line": line, "related": related}
         else:
