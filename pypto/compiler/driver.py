@@ -43,7 +43,9 @@ def compile_program(
     for name, run in PASSES.items():
         result = run(stages[-1].program, target)
         if result is not stages[-1].program:
-            verify(result, name)
+            # A slider retiles many times a second, so then only the end result is verified.
+            if not tiles or run is tile_blocks:
+                verify(result, name)
             stages.append(Stage(name, result))
     _seconds += time.perf_counter() - start
     return Plan(target, tuple(stages))

@@ -257,11 +257,12 @@ def all_ops(body: Iterable[Statement]) -> Iterator[Op]:
 def reads(statement: Statement) -> tuple[View, ...]:
     """The memory that the statement itself reads, leaving out any bodies."""
     if isinstance(statement, Op):
-        match statement.primitive:
-            case prim.Load(region) | prim.Store(region, accumulate=True):
-                return (region.view,)
-            case prim.Gather(view) | prim.Scatter(view, combine="add" | "mul"):
-                return (view,)
+        access = statement.primitive
+        if isinstance(access, prim.Load) or (isinstance(access, prim.Store) and access.accumulate):
+            return (access.region.view,)
+        if isinstance(access, prim.Scatter) and access.combine != "set":
+            return (access.view,)
+        return (access.view,) if isinstance(access, prim.Gather) else ()
     if isinstance(statement, Probe):
         return statement.views
     return (statement.view,) if isinstance(statement, ReadScalar) else ()
@@ -270,11 +271,10 @@ def reads(statement: Statement) -> tuple[View, ...]:
 def writes(statement: Statement) -> tuple[View, ...]:
     """The memory that the statement itself writes, leaving out any bodies."""
     if isinstance(statement, Op):
-        match statement.primitive:
-            case prim.Store(region):
-                return (region.view,)
-            case prim.Scatter(view):
-                return (view,)
+        access = statement.primitive
+        if isinstance(access, prim.Store):
+            return (access.region.view,)
+        return (access.view,) if isinstance(access, prim.Scatter) else ()
     return (statement.view,) if isinstance(statement, WriteScalar) else ()
 
 

@@ -97,7 +97,7 @@ class Arms:
             place.set(item)
 
     def _seen_after(self, end: dict[Place, Seen]) -> dict[Place, Seen]:
-        """Every changed place as one arm left it. One that it kept may hold a slot that it wrote."""
+        """Every changed place as one arm left it: a name that it kept may hold a slot it wrote."""
         self.snapshot.restore()
         for place, seen in end.items():
             place.set(seen.item)
