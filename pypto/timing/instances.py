@@ -140,11 +140,12 @@ class Unrolling:
 
     def _loop(self, loop: Loop, frame: Frame, at: Any) -> Any:
         start, stop, step = (frame.column(s) for s in (loop.start, loop.stop, loop.step))
-        # In floats first, where a wild bound cannot wrap round to a small count.
-        roughly = np.maximum((stop.astype(float) - start) / step, 0).sum()
-        _refuse_past(TASK_LIMIT, int(roughly), "loop iterations", loop.source)
-        trips = np.where((stop > start) == (step > 0), -((start - stop) // step), 0)
-        rows, position = spread(trips)
+        # Unsigned, as the distance between two bounds may not fit in 63 bits.
+        distance = np.where(step > 0, stop - start, start - stop).astype(np.uint64)
+        trips = (distance - np.uint64(1)) // np.abs(step).astype(np.uint64) + np.uint64(1)
+        trips[np.where(step > 0, stop <= start, stop >= start)] = 0
+        _refuse_past(TASK_LIMIT, int(trips.sum(dtype=float)), "loop iterations", loop.source)
+        rows, position = spread(trips.astype(np.int64))
         inner = Frame(frame, rows, (*frame.loops, loop))
         inner[loop.index] = start[rows] + position * step[rows]
         end = self._nest(loop.body, inner, frame, at)

@@ -11,7 +11,7 @@ from pypto import DT_FP32, DT_INT32, Tensor, timing
 from pypto.compiler.driver import compile_program
 from pypto.compiler.host import HostTarget
 from pypto.error import PyptoRtError
-from pypto.timing import BlockInfo, Topology, cells
+from pypto.timing import BlockInfo, Topology, accesses, cells
 from pypto.timing.topology import BATCH_CAUSES
 from tests.timing import kernels, shuffling
 from tests.timing.kernels import meta, simulate
@@ -149,6 +149,14 @@ def test_scatters_depend_on_their_real_rows():
     assert between_iterations(slots) == {(0, 2)}
 
 
+@pytest.mark.parametrize("limit", ["_MOST_POINTS", "_MOST_INDICES"])
+def test_scatters_stay_ordered_when_there_are_too_many_indices(monkeypatch, limit):
+    operands = rand(8, 8), ints([[0, 5], [6, 7], [5, 1]]), rand(6, 8), rand(8, 8) + 1
+    exact = edges(check(update_cache, *operands))
+    monkeypatch.setattr(accesses, limit, 0)
+    assert edges(check(update_cache, *operands)) != exact
+
+
 def test_scatters_without_indices_are_kept_in_order():
     slots = meta(3, 2, dtype=torch.int32)
     run = simulate(update_cache, meta(8, 8), slots, meta(6, 8), meta(8, 8))
@@ -202,6 +210,24 @@ def test_too_many_tasks_are_refused_before_any_is_built():
 
     with pytest.raises(timing.TooManyTasks, match="loop iterations"):
         len(simulate(wild, torch.tensor([2**63 - 1]), meta(8, dtype=torch.int32)).topology)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        (-(2**63), 2**63 - 1, 2**62),
+        (2**63 - 1, -(2**63), -(2**63)),
+        (2**62, 2**62 + 3, 1),
+        (3, 3, -1),
+    ],
+)
+def test_loops_at_the_edge_of_the_integers(bounds):
+    def body(numbers: Tensor(), out: Tensor()):
+        for _ in pypto.loop(numbers[0], numbers[1], numbers[2]):
+            out[:] = out + 1.0
+
+    topology = simulate(body, torch.tensor(bounds), meta(8)).topology
+    assert topology.loops.ravel().tolist() == list(range(*bounds))
 
 
 def test_a_launch_without_tasks():
