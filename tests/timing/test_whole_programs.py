@@ -2,14 +2,14 @@
 
 import pytest
 from hypothesis import HealthCheck, given, reject, settings
-from tests.programs.checks import Skipped, trace
-from tests.programs.generator import programs
 
 from pypto.chips import get_chip
 from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.driver import compile_program
 from pypto.timing import build_topology, estimate
 from pypto_lab.gallery import EXAMPLES
+from tests.programs.checks import Skipped, trace
+from tests.programs.generator import programs
 from tests.timing.shuffling import assert_any_order_works
 from tests.timing.test_properties import assert_schedule_is_sound
 
