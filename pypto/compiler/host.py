@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 import torch
 
 from pypto.compiler.diagnostics import Diagnostic
+from pypto.compiler.outputs import build_in_outputs
 from pypto.compiler.space import Space
 from pypto.compiler.widening import widen_loops
 from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Op, Program
+from pypto.ir.values import Value
 
 _TILE_ELEMENTS = 4096
 """An input, an output and a temporary of this size stay in the first-level cache."""
@@ -40,7 +42,7 @@ class HostTarget:
     threads: int = field(default_factory=torch.get_num_threads)
 
     def prepare(self, program: Program) -> Program:
-        return widen_loops(program)
+        return widen_loops(build_in_outputs(program))
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
         return space.uncut <= _LARGEST_JOINED_ELEMENTS
@@ -136,7 +138,7 @@ def _contiguous_axes(space: Space) -> set[int]:
 
 def _reads_once(space: Space) -> bool:
     """Whether the tile's large values pass through registers only, so its size is no burden."""
-    reduced = set()
+    reduced: set[Value] = set()
     for op in space.ops:
         if not isinstance(op.primitive, _STREAMING | prim.Scan):
             return False

@@ -110,6 +110,9 @@ class Vectors:
     def splat(self, x: Vector, width: int) -> Vector:
         if x.width == width:
             return x
+        if x.dtype is BOOL:  # LLVM would fill a mask register one lane at a time.
+            bits = self.f.value(f"sext i1 {self.f.value(f'extractelement {x}, i32 0')} to i{width}")
+            return self.make(f"bitcast i{width} {bits} to <{width} x i1>", BOOL, width)
         return self.make(f"shufflevector {x}, {x}, <{width} x i32> zeroinitializer", x.dtype, width)
 
     def halves(self, x: Vector) -> tuple[Vector, Vector]:

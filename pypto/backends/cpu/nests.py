@@ -34,7 +34,9 @@ from pypto.ir.dtypes import BOOL, INT32, INT64
 from pypto.ir.program import Op
 from pypto.ir.scalars import Expr, Scalar
 
-UNROLLED_INSTRUCTIONS = 160
+UNROLLED_INSTRUCTIONS_PER_REGISTER = 9
+SCALAR_INSTRUCTIONS = 7
+"""With no more work than this around it, a gather or scatter is quicker element by element."""
 ROWS_PER_CHUNK = 8
 """A fold down the columns reads this many rows side by side, as prefetchers can follow."""
 
@@ -104,20 +106,24 @@ class NestWriter:
         terms, axis = self.nest.terms, self._lane.axis
         if any(put.combine != "set" and not self._is_row(put.lookup) for put in self._puts):
             return 1, 1  # Two lanes could update one element.
-        computes = [term for term in terms if isinstance(term, Compute)]
-        item = 4 if computes or self._folds else min(max(t.dtype.bytes for t in terms), 4)
-        width = min(self.v.machine.vector_bytes // item, next_power_of_two(self._lane.size))
         lookups = [x.lookup for x in (*terms, *self._puts) if isinstance(x, Fetch | Put)]
+        light = self.nest.instructions() <= SCALAR_INSTRUCTIONS and not self._folds
+        if light and not all(map(self._is_row, lookups)):
+            return 1, 1
+        # 16-bit floats are computed in FP32.
+        computes = any(isinstance(term, Compute) for term in terms)
+        widest = max(4 if computes and t.dtype.is_float else t.dtype.bytes for t in terms)
+        item = 4 if self._folds else min(widest, 4)
+        width = min(self.v.machine.vector_bytes // item, next_power_of_two(self._lane.size))
         simple = (
             all(axis < 0 or array.strides[axis] in (0, 1) for array in self.nest.arrays())
             and all(map(self._is_row, lookups))
             and not any(fold.is_serial for fold in self._folds)
         )
         cost = self.nest.instructions()
+        budget = UNROLLED_INSTRUCTIONS_PER_REGISTER * self.v.machine.registers
         unroll = 4 if simple else 1
-        while unroll > 1 and (
-            unroll * cost > UNROLLED_INSTRUCTIONS or unroll * width > self._lane.size
-        ):
+        while unroll > 1 and (unroll * cost > budget or unroll * width > self._lane.size):
             unroll //= 2
         return width, unroll
 
@@ -214,7 +220,10 @@ class NestWriter:
                     self.v.prefetch(address, point.lanes.width * array.dtype.bytes)
         values: dict[Term, Vector] = {}
         for term in self.nest.terms:
-            values[term] = self._evaluate(term, point, values)
+            x = self._evaluate(term, point, values)
+            if x.dtype is BOOL and self._lane.axis not in term.varies:
+                x = self.v.splat(self.v.shuffle(x, [0]), x.width)
+            values[term] = x
         for sink in self.nest.sinks:
             if isinstance(sink, Write):
                 self._store(sink.array, point, values[sink.term])

@@ -75,8 +75,12 @@ def shift_window(window: Op, producer: Op, extent: Scalars) -> list[Op]:
 
     parts = [part(x, window.primitive.offsets) for x in producer.operands]
     result = emit(producer.primitive, replace(value), *parts)
+    is_padded = producer.primitive == prim.Elementwise("cast") and (
+        producer.operands[0].shape,
+        producer.operands[0].valid,
+    ) == (producer.value.shape, producer.value.valid)
     for axis, (have, need) in enumerate(zip(extent, value.valid, strict=True)):
-        if not scalars.at_least(have, need):
+        if not (is_padded or scalars.at_least(have, need)):
             numbers = replace(value, dtype=dtypes.INT32)
             position, limit = (
                 emit(prim.Iota(axis), numbers),

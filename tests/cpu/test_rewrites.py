@@ -1,13 +1,14 @@
-"""Row-at-a-time loops give the same values when many rows run at once."""
+"""The host's rewrites keep a program's values: wider row loops, and results built in place."""
 
 import pytest
 import torch
 
 import pypto
 from pypto.backends import cpu
+from pypto.compiler.host import HostTarget
 from pypto.ir.errors import PyptoRtError
 from pypto.ir.interpreter import interpret
-from pypto.ir.program import Loop, walk
+from pypto.ir.program import Alloc, Loop, walk
 
 Rows = pypto.Tensor([pypto.DYNAMIC, pypto.STATIC])
 Whole = pypto.Tensor()
@@ -98,3 +99,21 @@ def test_an_update_in_place_along_a_middle_axis():
             x[:, column, :] = x[:, column, :] * 2.0
 
     assert compare(double, torch.rand(3, 40, 16)) == [40]
+
+
+@pytest.mark.parametrize("reads_output", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_scatter_goes_straight_to_an_output_that_is_not_read_meanwhile(reads_output, in_place):
+    @pypto.jit
+    def kernel(x: Whole, index: Whole, out: Whole, other: Whole):
+        earlier = out + 1.0
+        result = pypto.scatter(x, 1, index, earlier)
+        other[:] = out * 2.0 if reads_output else earlier + x
+        out[:] = result
+
+    x, out, other = torch.rand(3, 20, 16)
+    arguments = x, torch.randint(16, (20, 16)), x if in_place else out, other
+    compare(kernel, *arguments)
+    prepared = HostTarget().prepare(kernel.trace(*arguments).specialization.program)
+    if not in_place:
+        assert any(isinstance(s, Alloc) for s in prepared.body) == reads_output
