@@ -35,7 +35,7 @@ def test_the_reference_gives_the_published_answer_for_zeros():
     assert philox([0] * 4, [0, 0]) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 
-@pytest.mark.parametrize(("dtype", "bits"), zip(FLOATS, (23, 10, 7), strict=True))
+@pytest.mark.parametrize(("dtype", "bits"), list(zip(FLOATS, (23, 10, 7), strict=True)))
 def test_streams(dtype, bits):
     arguments = [KEY], [99, COUNTER], [1], FROM_TORCH[dtype]
     cases = {
