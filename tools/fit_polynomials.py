@@ -4,13 +4,14 @@ python tools/fit_polynomials.py > pypto/backends/cpu/maths/coefficients.py
 """
 
 import math
+import textwrap
 from collections.abc import Callable
 
 import numpy as np
 
 Function = Callable[[np.ndarray], np.ndarray]
 erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
-LIMITS = {"ERF_LIMIT": 4.0, "ERFC_LIMIT": 10.125, "ERFC_SHIFT": 2.0}
+LIMITS = {"ERF_LIMIT": 3.998, "ERF_PIECES_PER_UNIT": 3.875, "ERFC_LIMIT": 10.125, "ERFC_SHIFT": 2.0}
 
 
 def minimax(basis: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -24,6 +25,20 @@ def minimax(basis: np.ndarray, target: np.ndarray) -> np.ndarray:
     return solution
 
 
+def nodes(low: float, high: float) -> np.ndarray:
+    return low + (high - low) * (1 - np.cos(np.pi * (np.arange(1000) + 0.5) / 1000)) / 2
+
+
+def solve(basis: np.ndarray, target: np.ndarray) -> tuple[list[float], float]:
+    """FP32 coefficients and their largest error. Later terms absorb the rounding of earlier."""
+    found = []
+    for term in range(basis.shape[1]):
+        rounded = np.float32(minimax(basis[:, term:], target)[0])
+        target = target - basis[:, term] * float(rounded)
+        found.append(float(str(rounded)))
+    return found, np.abs(target).max()
+
+
 def fit(
     name: str,
     meaning: str,
@@ -33,17 +48,36 @@ def fit(
     weight: Function,
     variable: Function = lambda x: x,
 ) -> None:
-    """Minimises `weight * (p(variable) - target)`. Later terms absorb the rounding of earlier."""
-    low, high = interval
-    x = low + (high - low) * (1 - np.cos(np.pi * (np.arange(1000) + 0.5) / 1000)) / 2
+    """Minimises `weight * (p(variable) - target)`."""
+    x = nodes(*interval)
     basis = np.vander(variable(x), terms, increasing=True) * weight(x)[:, None]
-    rest = target(x) * weight(x)
-    found = []
-    for term in range(terms):
-        found.append(np.float32(minimax(basis[:, term:], rest)[0]))
-        rest = rest - basis[:, term] * float(found[-1])
-    print(f"\n# {meaning}; relative error {np.abs(rest).max():.1e}\n{name} = (")
-    print("".join(f"    {float(str(c))},\n" for c in found) + ")")
+    found, error = solve(basis, target(x) * weight(x))
+    print(f"\n# {meaning}; relative error {error:.1e}\n{name} = (")
+    print("".join(f"    {c},\n" for c in found) + ")")
+
+
+def fit_erf_pieces() -> None:
+    pieces, worst = [], 0.0
+    for piece in range(16):
+        t = nodes(-0.5 if piece else 0, 0.5)
+        exact = erf((piece + t) / LIMITS["ERF_PIECES_PER_UNIT"])
+        basis = np.vander(t, 6, increasing=True) / exact[:, None]
+        found, error = solve(basis if piece else basis[:, 1:], np.ones_like(t))
+        pieces.append(found if piece else [0.0, *found])
+        worst = max(worst, error)
+    print("\n# erf((piece + t) / ERF_PIECES_PER_UNIT) = p(t), a row for each power of t")
+    print(f"# Relative error {worst:.1e}\n# fmt: off\nERF_PIECES = (")
+    for row in zip(*pieces, strict=True):
+        print(
+            textwrap.fill(
+                f"{row},",
+                100,
+                initial_indent=" " * 4,
+                subsequent_indent=" " * 5,
+                break_on_hyphens=False,
+            )
+        )
+    print(")\n# fmt: on")
 
 
 def main() -> None:
@@ -111,6 +145,7 @@ def main() -> None:
         np.ones_like,
         lambda x: x / (x + shift),
     )
+    fit_erf_pieces()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pypto.backends.cpu.maths.vectors import Vector, fma, select
+from pypto.backends.cpu.maths.vectors import Vector, fma, per_register, rarely, select
 from pypto.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT64, DataType
 
 _ROUNDING = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
@@ -49,14 +49,22 @@ def widen(x: Vector, dtype: DataType) -> Vector:
     return (select(size < 0x400 << 13, subnormal.bits(), normal) | (bits & 0x8000) << 16).as_float()
 
 
+def _round_to_bfloat(x: Vector) -> Vector:
+    bits = x.bits()
+    return (bits + 0x7FFF + (bits >> 16 & 1)).binary("lshr", 16).convert("trunc", "i16")
+
+
 def narrow(x: Vector, dtype: DataType, short_nan: bool = False) -> Vector:
     """Undoes `widen`, to nearest. `short_nan` promises that a NaN's low 16 bits are zero."""
     if dtype is BF16:
-        bits = x.bits()
-        rounded = bits + 0x7FFF + (bits >> 16 & 1)
-        if not short_nan:
-            rounded = select(x.is_nan(), 0x7FC00000, rounded)
-        return rounded.binary("lshr", 16).convert("trunc", "i16")
+        if short_nan:
+            return _round_to_bfloat(x)
+        if not x.body.machine.has("avx512bf16"):
+            return select(x.is_nan(), 0x7FC0, _round_to_bfloat(x))
+        # The instruction flushes subnormals to zero.
+        flushed = per_register("avx512bf16.cvtneps2bf16.512", "bfloat", x).bits()
+        subnormal = per_register("avx512.fpclass.ps.512", "i1", x, "i32 32")
+        return rarely(subnormal, lambda: _round_to_bfloat(x), flushed)
     if dtype is not FP16:
         return x
     if _converts_half(x):

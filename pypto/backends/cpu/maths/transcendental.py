@@ -12,6 +12,7 @@ from pypto.backends.cpu.maths.vectors import (
     float32,
     fma,
     libm,
+    look_up,
     per_register,
     polynomial,
     rarely,
@@ -24,8 +25,9 @@ LN2_HIGH = round(LN2 * 2**15) / 2**15
 LN2_LOW = LN2 - LN2_HIGH
 PI_HIGH = round(math.pi * 2**28) / 2**28
 PI_LOW = math.pi - PI_HIGH + math.sin(math.pi)
-# Adding this rounds to a whole number, and leaves that number's FP32 exponent in the low bits.
-ROUNDER = 1.5 * 2**23 + 127
+# Adding these rounds to a whole number, and leaves it, or its FP32 exponent, in the low bits.
+WHOLE = 1.5 * 2**23
+ROUNDER = WHOLE + 127
 SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -36,9 +38,9 @@ def _power_of_two(rounded: Vector) -> Vector:
 
 def _scale(x: Vector, rounded: Vector) -> Vector:
     """`x * 2**n` from `n + ROUNDER`, rounded once if it underflows. `abs(n)` is at most 250."""
-    if x.body.machine.lanes == 16 and x.width % 16 == 0:
-        call = "call <16 x float> @llvm.x86.avx512.mask.scalef.ps.512"
-        return per_register(call + "({}, <16 x float> poison, i16 -1, i32 4)", x, rounded - ROUNDER)
+    if x.body.machine.lanes == 16:
+        unmasked = "<16 x float> poison, i16 -1, i32 4"
+        return per_register("avx512.mask.scalef.ps.512", "float", x, rounded - ROUNDER, unmasked)
     twice_biased = rounded.bits() + 127
     half = twice_biased >> 1
     return x * (half << 23).as_float() * ((twice_biased - half) << 23).as_float()
@@ -90,6 +92,12 @@ def tanh(x: Vector) -> Vector:
 
 def erf(x: Vector) -> Vector:
     a = abs(x).at_most(coefficients.ERF_LIMIT)
+    if x.body.machine.lanes == 16:
+        # A register holds a coefficient for each of 16 pieces, so short polynomials will do.
+        rounded = fma(a, coefficients.ERF_PIECES_PER_UNIT, WHOLE)
+        offset = fma(a, coefficients.ERF_PIECES_PER_UNIT, WHOLE - rounded)
+        terms = [look_up(table, rounded.bits()) for table in coefficients.ERF_PIECES]
+        return polynomial(offset, terms).intrinsic("copysign", x)
     log_erfc = fma(a, polynomial(a, coefficients.ERF), -a)
     return _expm1_of_negative(log_erfc).intrinsic("copysign", x)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pypto.backends.cpu.machine import Machine
 
-_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 
 
 def float32(number: float) -> float:
@@ -220,7 +220,7 @@ def fma(a: Vector, b: Operand, c: Operand) -> Vector:
     return a.intrinsic("fmuladd", b, c)
 
 
-def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[Operand]) -> Vector:
     """Horner's rule. The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -236,18 +236,22 @@ def concatenate(parts: Sequence[Vector]) -> Vector:
     return parts[0]
 
 
-def per_register(call: str, *operands: Vector) -> Vector:
-    """Applies an instruction that exists for whole FP32 registers only, to a multiple of them.
-
-    `call` has a `{}` for the operands.
-    """
-    body = operands[0].body
-    lanes = body.machine.lanes
+def per_register(intrinsic: str, element: str, *operands: Vector | str) -> Vector:
+    """Calls an AVX-512 intrinsic of 16 lanes on vectors of any width. Text is passed as it is."""
+    first = next(x for x in operands if isinstance(x, Vector))
     parts = []
-    for start in range(0, operands[0].width, lanes):
-        pieces = ", ".join(str(x.shuffle(range(start, start + lanes))) for x in operands)
-        parts.append(body.emit("float", lanes, call.format(pieces)))
-    return concatenate(parts)
+    for start in range(0, first.width, 16):
+        lanes = [(start + lane) % first.width for lane in range(16)]
+        arguments = ", ".join(x if isinstance(x, str) else str(x.shuffle(lanes)) for x in operands)
+        call = f"call <16 x {element}> @llvm.x86.{intrinsic}({arguments})"
+        parts.append(first.body.emit(element, 16, call))
+    return concatenate(parts).shuffle(range(first.width))
+
+
+def look_up(table: Sequence[float], index: Vector) -> Vector:
+    """One of 16 numbers by the index's low bits, in one AVX-512 instruction."""
+    entries = ", ".join(str(index.body.constant("float", 0, number)) for number in table)
+    return per_register("avx512.permvar.sf.512", "float", f"<16 x float> <{entries}>", index)
 
 
 def repeat(
