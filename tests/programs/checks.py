@@ -18,6 +18,11 @@ from pypto.ir.interpreter import Interpreter
 from pypto.ir.primitives import Scatter
 from tests.programs import eager
 
+# Programs that the tracer refuses by design, and that the writer does not know to avoid.
+_REFUSALS = {
+    "never written": "every write to a tensor misses it",
+    "one of several tensors": "a write to a tensor chosen at run time",
+}
 # Sums of a few thousand such numbers are exact in FP32.
 _EXACT = 2**12
 
@@ -85,8 +90,9 @@ def trace(case, kernel):
     try:
         return kernel.trace(*case.arguments()).specialization.program
     except PyptoError as error:
-        if "never written" in error.message:
-            raise Skipped("every write to a tensor misses it") from None
+        for words, reason in _REFUSALS.items():
+            if words in error.message:
+                raise Skipped(reason) from None
         if case.wild and error.source:
             raise Skipped("a hostile constant was refused while tracing") from None
         raise

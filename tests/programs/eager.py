@@ -295,6 +295,8 @@ def scatter(x, axis, index, source, reduce=None):
     values, updates, targets = x.wide.numpy(), source.wide.numpy(), index.wide.numpy()
     for at in itertools.product(*map(range, index.valid)):
         place = tuple(_with(at, axis, targets[at]))
+        if any(at >= size for at, size in zip(place, x.valid, strict=True)):
+            raise Undecided("a write outside the destination's valid box")
         values[place] = updates[at] + (values[place] if reduce else 0)
     return _result(torch.from_numpy(values), x.dtype, x.valid)
 

@@ -287,7 +287,9 @@ class ExpressionWriter:
     def scatter(self, shape, dtype, depth):
         axis = self.choose(len(shape))
         updates = replaced(shape, axis, min(self.size(), 8))
-        operands = self.operand(shape, dtype, depth), axis, self.index(updates, shape[axis])
+        target = self.operand(shape, dtype, depth)
+        target = target if self.one_in(3) else self.whole(target, shape)
+        operands = target, axis, self.index(updates, shape[axis])
         reduce = self.pick(None, "add")
         return "pypto.scatter({}, {}, {}, {}, reduce={!r})".format(
             *operands, self.whole(self.leaf(updates, dtype), updates), reduce

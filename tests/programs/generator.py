@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import random
+from dataclasses import replace
 
 from hypothesis import strategies as st
 
@@ -19,7 +20,9 @@ class ProgramWriter(ExpressionWriter):
         self.lines: list[str] = []
         self.depth = 0
         self.names = itertools.count()
-        self.budget = 1 + self.choose(8)
+        # Some programs are all control flow and carried names, with next to no arithmetic.
+        self.is_tangled = self.one_in(3)
+        self.budget = 1 + self.choose(8) + 4 * self.is_tangled
 
     def case(self):
         numbers = tuple(self.pick(1, 0, 2, 3, 4, 7) for _ in range(NUMBERS))
@@ -69,6 +72,8 @@ class ProgramWriter(ExpressionWriter):
         return variable
 
     def expression(self, shape, dtype):
+        if self.is_tangled:
+            return self.tensor(shape, dtype, self.pick(-1, -1, 1))
         return self.tensor(shape, dtype, self.pick(1, 1, 2, 2, 3, -1))
 
     def reveal(self, first):
@@ -126,6 +131,9 @@ class ProgramWriter(ExpressionWriter):
             self.sweep: 4 * may_nest,
             self.branch: 4 * may_nest,
         }
+        if self.is_tangled:
+            weights |= {self.carry: 24 * has_locals, self.rename: 4 * has_locals, self.sweep: 0}
+            weights |= {self.branch: 10 * may_nest, self.assign_scalar: 5}
         self.weighted(weights)()
 
     def tiles(self):
@@ -142,6 +150,18 @@ class ProgramWriter(ExpressionWriter):
         variable = Variable(self.name("t"), shape, self.dtype())
         self.line(f"{variable.name} = {self.expression(shape, variable.dtype)}")
         self.tensors.append(variable)
+
+    def rename(self):
+        """A second name for a tensor, or a swap of two names."""
+        local = [tensor for tensor in self.tensors if tensor.kind == "local"]
+        first = self.pick(*local)
+        second = self.pick(*[t for t in local if (t.shape, t.dtype) == (first.shape, first.dtype)])
+        if first is second:
+            self.tensors.append(replace(first, name=self.name("t")))
+            self.line(f"{self.tensors[-1].name} = {first.name}")
+        else:
+            form = self.pick("{0}, {1} = {1}, {0}", "{0} = {1}", "{0}[:] = {1}")
+            self.line(form.format(first.name, second.name))
 
     def declare(self):
         shape, dynamic = self.shape(), self.one_in(4)
