@@ -79,7 +79,9 @@ def _traces(sweep: Sweep, placed: Placed, size: int) -> list[Json]:
         bar = {
             "title": {"text": f"µs, {sweep.kind}", "side": "right"},
             "tickvals": ticks,
-            "ticktext": [f"{fastest * 2**tick:,.1f}" for tick in ticks],
+            "ticktext": [
+                f"{'≥ ' * (tick == top < slowdowns[0])}{fastest * 2**tick:,.1f}" for tick in ticks
+            ],
             "thickness": 12,
             "outlinewidth": 0,
         }
@@ -100,14 +102,20 @@ def _traces(sweep: Sweep, placed: Placed, size: int) -> list[Json]:
     return traces
 
 
-def _axis(title: str, values: Sequence[float] = (), logarithmic: bool = True) -> Json:
-    axis: Json = {"title": {"text": _escape(title)}, "gridcolor": _GRID, "zeroline": False}
-    if logarithmic and min(values, default=1) > 0:
-        axis["type"] = "log"
+def _ticks(values: Sequence[float]) -> list[float]:
+    """For a logarithmic axis: the sizes themselves, else powers of two, else 1, 2, 5, 10..."""
+    if all(isinstance(value, int) for value in values):
         sizes = sorted(set(values))
-        powers = [size for size in sizes if math.log2(size).is_integer()]
-        if sizes and all(isinstance(size, int) for size in sizes):
-            axis["tickvals"] = powers if len(sizes) > 8 and len(powers) > 2 else sizes
+        return sizes if len(sizes) <= 8 else [2**n for n in range(int(sizes[-1]).bit_length())]
+    decades = range(math.floor(math.log10(min(values))) - 2, math.ceil(math.log10(max(values))) + 2)
+    return [float(f"{digit}e{decade}") for decade in decades for digit in (1, 2, 5)]
+
+
+def _axis(title: str, values: Sequence[float], logarithmic: bool = True) -> Json:
+    axis: Json = {"title": {"text": _escape(title)}, "gridcolor": _GRID, "zeroline": False}
+    if logarithmic and values and 0 < min(values) <= max(values) < math.inf:
+        ticks = _ticks(values)
+        axis |= {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:g}" for tick in ticks]}
     return axis | {"automargin": True}
 
 
@@ -204,6 +212,6 @@ def roofline(sweep: Sweep) -> Figure:
     return _figure(
         title,
         roofs + _traces(sweep, placed, size=8),
-        xaxis=_axis("operations per byte moved"),
-        yaxis=_axis("10¹² operations per second"),
+        xaxis=_axis("operations per byte moved", intensities),
+        yaxis=_axis("10¹² operations per second", [peak, *(y for _, _, y in placed)]),
     )

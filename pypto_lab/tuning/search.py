@@ -5,34 +5,36 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 
 from pypto_lab.tuning.space import Dimension, numbers
+from pypto_lab.tuning.surrogate import Surrogate
 
 Point = tuple[int, ...]
 """A position in each dimension."""
 
-_ATTEMPTS = 40
+_PROPOSALS, _PICKS, _PARENTS = 96, 3, 16
+# The results that the surrogate learns from.
+_LEADERS, _OTHERS = 150, 50
 _FEW_TASKS = 400
 
 
 def _coordinates(dimension: Dimension) -> np.ndarray:
     rows = [numbers(config) for config in dimension.options]
     names = list(dict.fromkeys(name for row in rows for name in row))
-    table = np.array([[row.get(name, 0) for name in names] for row in rows], float)
-    return np.log2(np.where(table > 0, table, 0.5)).astype(np.float32)
+    table = np.array([[0, *(row.get(name, 0) for name in names)] for row in rows], float)
+    return np.log2(np.where(np.isfinite(table) & (table > 0), table, 0.5))
 
 
 class Search:
-    """Varies one dimension of a good point at a time, by steps of every length.
+    """Proposes many steps from good points, and tries those of which a surrogate hopes the most.
 
-    The step is a rank among the dimension's options by their distance from the current one, drawn
-    so that each order of magnitude is as likely: most steps refine, and some leave the valley.
-    Sites hardly interact, so a gain made from any parent is also tried on the best point. Every
-    point comes up once in the end, and the order depends only on the results.
+    A step moves to another option of one dimension or two. Its length is a rank among the options
+    by distance, drawn so that each order of magnitude is as likely: most steps refine, and some
+    leave the valley. Every point comes up once in the end, in an order set by the results alone.
     """
 
     def __init__(self, dimensions: Sequence[Dimension]) -> None:
@@ -40,76 +42,72 @@ class Search:
         self.size = math.prod(self.lengths)
         self.told = 0
         self._coordinates = [_coordinates(dimension) for dimension in dimensions]
-        self._weights = [math.log2(length) ** 2 for length in self.lengths]
-        self._random = random.Random(0)
-        self._asked: dict[Point, tuple[float, int] | None] = {}
+        self._tasks = [np.array(d.tasks or [0] * len(d.options), float) for d in dimensions]
+        self._random = np.random.default_rng(0)
+        self._asked: set[Point] = set()
         self._ranked: list[tuple[float, Point]] = []
-        self._promising: list[tuple[int, int]] = []
-        self._tasks = [d.tasks or [0] * len(d.options) for d in dimensions]
+        self._nearest: dict[tuple[int, int], np.ndarray] = {}
+        self._in_order = itertools.product(*map(range, self.lengths))
         # Dispatch bounds most kernels as first written, so the largest tiles come first.
         pairs = zip(self._tasks, self._coordinates, strict=True)
-        self._coarsest = tuple(int(np.lexsort((-xs.sum(axis=1), n))[0]) for n, xs in pairs)
-        self._in_order = itertools.product(*map(range, self.lengths))
+        self._queue = [tuple(int(np.lexsort((-xs.sum(axis=1), n))[0]) for n, xs in pairs)]
 
     def ask(self) -> Point | None:
         """A point that has not come up before, if any is left."""
-        if len(self._asked) == self.size:
-            return None
-        if self._coarsest not in self._asked:
-            self._asked[self._coarsest] = None
-            return self._coarsest
-        while self._promising:
-            point = self._moved(self._ranked[0][1], *self._promising.pop())
-            if point not in self._asked:
-                self._asked[point] = None
+        while len(self._asked) < self.size:
+            self._queue = self._queue or self._choose() or [next(self._in_order)]
+            if (point := self._queue.pop(0)) not in self._asked:
+                self._asked.add(point)
                 return point
-        for _ in range(_ATTEMPTS if self.size > 1 else 0):
-            point, origin = self._propose()
-            if point not in self._asked and self._is_worth_its_cost(point):
-                self._asked[point] = origin
-                return point
-        point = next(point for point in self._in_order if point not in self._asked)
-        self._asked[point] = None
-        return point
+        return None
 
     def tell(self, point: Point, latency: float | None) -> None:
         """`latency` is None for a point that was rejected."""
         self.told += 1
-        origin = self._asked.setdefault(point, None)
-        if latency is not None:
-            if origin and latency < origin[0]:
-                self._promising.append((origin[1], point[origin[1]]))
-            bisect.insort(self._ranked, (latency, point))
+        self._asked.add(point)
+        bisect.insort(self._ranked, (math.inf if latency is None else latency, point))
+        if self._ranked[0][1] == point and self.told > 1:
+            self._queue.clear()
 
-    @staticmethod
-    def _moved(point: Point, axis: int, option: int) -> Point:
-        return (*point[:axis], option, *point[axis + 1 :])
+    def _choose(self) -> list[Point]:
+        if not self._ranked or self._ranked[0][0] == math.inf:
+            return [tuple(self._random.integers(self.lengths).tolist())]
+        points = [p for p in dict.fromkeys(self._proposals()) if p not in self._asked]
+        if not points:
+            return []
+        rest = self._ranked[_LEADERS:]
+        sample = self._ranked[:_LEADERS] + rest[:: len(rest) // _OTHERS + 1]
+        latencies, known = zip(*sample, strict=True)
+        hopes = Surrogate(self._located(known), latencies).hopes(self._located(points)).numpy()
+        # A point with many more tasks than the best is slow to simulate, and seldom wins.
+        hopes = hopes + (self._cost(points) - self._cost(known[:1])).clip(0)
+        return [points[at] for at in np.argsort(hopes, kind="stable")[:_PICKS]]
 
-    def _is_worth_its_cost(self, point: Point) -> bool:
-        """A point with many more tasks than the best is slow to simulate and seldom wins."""
+    def _cost(self, points: Sequence[Point]) -> np.ndarray:
+        pairs = zip(self._tasks, np.transpose(points), strict=True)
+        return np.log2(np.maximum(sum(tasks[column] for tasks, column in pairs), _FEW_TASKS))
 
-        def tasks(point: Point) -> int:
-            return max(sum(n[at] for n, at in zip(self._tasks, point, strict=True)), _FEW_TASKS)
+    def _located(self, points: Sequence[Point]) -> list[torch.Tensor]:
+        pairs = zip(self._coordinates, np.transpose(points), strict=True)
+        return [torch.from_numpy(table[column]) for table, column in pairs]
 
-        best = self._ranked[0][1] if self._ranked else self._coarsest
-        return self._random.random() < (tasks(best) / tasks(point)) ** 3
+    def _proposals(self) -> Iterator[Point]:
+        draw, weights = self._random, np.log2(self.lengths) ** 2
+        axes = draw.choice(len(weights), (_PROPOSALS, 2), p=weights / weights.sum()).tolist()
+        for number, (luck, *steps) in enumerate(draw.random((_PROPOSALS, 3)).tolist()):
+            # Half start from the best point, and a third change two dimensions.
+            parent = int((min(len(self._ranked), _PARENTS) + 1) ** luck) - 1 if number % 2 else 0
+            point = list(self._ranked[parent][1])
+            moves = zip(axes[number], steps[: 1 + (number % 3 == 0)], strict=False)
+            for axis, step in dict(moves).items():
+                nearest = self._by_distance(axis, point[axis])
+                point[axis] = int(nearest[int(len(nearest) ** step)])
+            yield tuple(point)
 
-    def _rank(self, count: int) -> int:
-        """From 0 to `count - 1`, log-uniformly."""
-        return min(int((count + 1) ** self._random.random()), count) - 1
-
-    def _propose(self) -> tuple[Point, tuple[float, int] | None]:
-        draw = self._random
-        if not self._ranked or draw.random() < 0.05:
-            return tuple(map(draw.randrange, self.lengths)), None
-        latency, parent = self._ranked[0 if draw.random() < 0.5 else self._rank(len(self._ranked))]
-        (axis,) = draw.choices(range(len(self.lengths)), self._weights)
-        options = self._coordinates[axis]
-        # Look widely at first.
-        if draw.random() < 20 / (20 + len(self._asked) / len(self.lengths)):
-            option = draw.randrange(len(options))
-        else:
-            distances = np.abs(options - options[parent[axis]]).sum(axis=1)
-            reach = np.partition(distances, rank := 1 + self._rank(len(options) - 1))[rank]
-            option = int(draw.choice(np.flatnonzero(distances == reach)))
-        return self._moved(parent, axis, option), (latency, axis)
+    def _by_distance(self, axis: int, option: int) -> np.ndarray:
+        if (axis, option) not in self._nearest:
+            table = self._coordinates[axis]
+            distances = np.abs(table - table[option]).sum(axis=1)
+            distances[option] = -1
+            self._nearest[axis, option] = np.argsort(distances).astype(np.int32)
+        return self._nearest[axis, option]

@@ -114,6 +114,22 @@ class _Tuner:
         else:
             self.checker = Checker(self.start)
 
+    def check_knobs(self, candidate: Candidate) -> None:
+        """Rejects the candidate if its trace gives wrong values. Each trace is checked once."""
+        program = candidate.run.program
+        if self.checker and program not in self.faults:
+            self.faults[program] = self.checker.fault(replace(candidate.run))
+        candidate.outcome = candidate.outcome._replace(rejected=self.faults.get(program))
+
+    def check_the_rest(self) -> None:
+        """Spends what is left of the budget on the knobs that never led."""
+        for candidate in self.sweep.ranking:
+            if candidate.run.program in self.faults or self.elapsed() < self.budget_s:
+                self.check_knobs(candidate)
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
     def accept(self, candidate: Candidate) -> None:
         if grids := candidate.outcome.grids:
             code = candidate.run.program, grids
@@ -121,12 +137,8 @@ class _Tuner:
         latency = candidate.latency_us
         if latency is not None and latency < self.best_us:
             # A knob can be fast because it skips work, and must not lead the search astray.
-            program = candidate.run.program
-            if self.checker and program not in self.faults:
-                self.faults[program] = self.checker.fault(replace(candidate.run))
-            if fault := self.faults.get(program):
-                candidate.outcome = candidate.outcome._replace(rejected=fault)
-            else:
+            self.check_knobs(candidate)
+            if not candidate.rejected:
                 if latency < self.best_us * (1 - _LEAST_GAIN):
                     self.improved_at = len(self.sweep)
                 self.best_us = latency
@@ -138,11 +150,11 @@ class _Tuner:
             if result:
                 self.accept(result[1])
                 self.search.tell(result[0], result[1].latency_us)
-            sweep.seconds = time.perf_counter() - self.began
+            sweep.seconds = self.elapsed()
             sweep.progress = min(max(sweep.seconds / self.budget_s, len(sweep) / sweep.size), 1.0)
             if on_progress and sweep.seconds - reported >= _REPORT_EVERY_S:
                 on_progress(sweep)
-                reported = time.perf_counter() - self.began
+                reported = self.elapsed()
             if self.search.told < sweep.size:
                 if sweep.seconds >= self.budget_s:
                     return "budget"
@@ -233,10 +245,12 @@ def tune(
 
     sweep.check = sweep.check or "Values were not checked, as the sweep was cut short."
     with contextlib.suppress(KeyboardInterrupt):
-        if start.backend == "cpu" and sweep.stopped != "interrupted":
-            tuner.run_off()
+        if sweep.stopped != "interrupted":
+            tuner.check_the_rest()
+            if start.backend == "cpu":
+                tuner.run_off()
         checker = tuner.checker
         if checker and (sweep.stopped != "interrupted" or checker.seconds < _QUICK_CHECK_S):
             tuner.check_winner(checker)
-    sweep.seconds, sweep.progress = time.perf_counter() - tuner.began, 1.0
+    sweep.seconds, sweep.progress = tuner.elapsed(), 1.0
     return sweep

@@ -11,6 +11,7 @@ import torch
 import pypto
 from pypto.error import PyptoRtError
 from pypto.runs.files import RunFileError, archive, codec, folders, reading
+from pypto_lab.gallery import EXAMPLES
 from tests.runs.kernels import layer, layer_arguments, layer_result, scale, scale_arguments
 
 
@@ -38,6 +39,22 @@ def test_nothing_is_lost(tmp_path, backend):
     again = [one.on("sim").retile({1: (8, 64)}).timeline.latency_us for one in (run, loaded)]
     assert again[0] == again[1]
     assert_same_columns(run.timeline, pypto.load_run(loaded.save(tmp_path / "again")).timeline)
+
+
+@pytest.mark.parametrize("backend", ["sim", "cpu"])
+def test_launch_without_tasks(tmp_path, backend):
+    run = pypto.profile(layer, *layer_arguments(length=0), backend=backend)
+    assert len(pypto.load_run(run.save(tmp_path)).topology) == 0
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_gallery_programs_survive(name):
+    example = EXAMPLES[name]
+    program = example.kernel.trace(*example.arguments("small")).specialization.program
+    graph, arrays = codec.encode(program)
+    decoded = codec.decode(json.loads(json.dumps(graph, allow_nan=False)), arrays)
+    assert str(decoded) == str(program)
+    assert decoded.tile_sites == program.tile_sites
 
 
 def test_loaded_run_is_never_executed(tmp_path):

@@ -119,9 +119,10 @@ def test_knob_that_skips_work_cannot_win(backend):
 
     # Only poison can tell an unwritten 0 from a written one.
     x, out = scale_arguments(512, 512)
-    found = tune(clear, x, out, backend=backend, space={"rows": [32, 264, 0]})
+    found = tune(clear, x, out, backend=backend, space={"rows": [32, 264, 3, 0]}, budget_s=60)
     by_rows = {candidate.config.get("rows"): candidate for candidate in found.candidates}
     assert "wrong values" in by_rows[264].rejected and "out[264, 0] is nan" in by_rows[264].rejected
+    assert "out[510, 0] is nan" in by_rows[3].rejected
     assert "by zero" in by_rows[0].rejected
     assert found.best.config.get("rows") in (32, None)
 

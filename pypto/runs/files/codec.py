@@ -80,7 +80,7 @@ class _Encoder:
                 return {"dtype": item.name}
             case enum.Enum():
                 return self.encode(item.value)
-            case np.ndarray():
+            case np.ndarray() if not item.dtype.hasobject:
                 self.arrays[name := f"a{len(self.arrays)}"] = item
                 return {"array": name}
             case float():
