@@ -16,6 +16,8 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not full"
 
 test-slow: $(READY)
+	$(BIN)/pip install --quiet -e '.[npu]'
+	$(BIN)/python tests/npu/standins/toolchain.py
 	$(BIN)/pytest -n 2 --dist loadgroup -m full
 
 test-full: test test-slow

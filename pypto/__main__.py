@@ -1,4 +1,7 @@
-"""`python -m pypto script.py`: runs a program that imports `torch_npu` before `pypto`."""
+"""`python -m pypto script.py`: runs a program that imports `torch_npu` before `pypto`.
+
+`python -m pypto doctor` checks the setup for an Ascend card.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +24,16 @@ def main() -> None:
         prog="python -m pypto",
         description="Run a Python program with pypto imported first, so that `import torch_npu` "
         "and the npu device work without an Ascend card.",
+        epilog="`python -m pypto doctor` checks the setup for a real card and runs a self-test.",
     )
     parser.add_argument("script", help="the program to run")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the program")
     # Only the first word is ours: argparse would drop a `--` meant for the program.
     script = parser.parse_args(sys.argv[1:2]).script
+    if script == "doctor":
+        from pypto import doctor
+
+        sys.exit(doctor.main())
     if not Path(script).exists():
         parser.error(f"can't open {script!r}: no such file")
     run_script(script, sys.argv[2:])

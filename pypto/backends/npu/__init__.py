@@ -23,8 +23,11 @@ __all__ = [
     "device_chip",
     "has_card",
     "listings",
+    "plan_for",
     "require_device",
 ]
+
+Tiles = Mapping[TileSite, TileShape]
 
 
 def has_card() -> bool:
@@ -49,15 +52,19 @@ def device_chip(where: torch.device | None = None) -> Chip:
         raise
 
 
+def plan_for(program: Program, chip: Chip, tiles: Tiles | None = None) -> Plan:
+    lowering.architecture(chip)
+    return compile_program(lowering.for_device(program), AscendTarget(chip), tiles)
+
+
 def build(
     program: Program,
     chip: Chip,
-    tiles: Mapping[TileSite, TileShape] | None = None,
+    tiles: Tiles | None = None,
     reference: Reference | None = None,
 ) -> Executable:
     """Compiles for a card. The first launch must agree with `reference`, run on CPU copies."""
-    lowering.architecture(chip)
-    plan = compile_program(lowering.for_device(program), AscendTarget(chip), tiles or {})
+    plan = plan_for(program, chip, tiles)
     tools.require(tuple(tools.FINDERS.values()))
     return Executable(plan, chip, reference)
 

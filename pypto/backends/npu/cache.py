@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from pypto.ir.errors import PyptoRtError
+
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def folder() -> Path:
@@ -35,6 +40,7 @@ def cached(key: object, suffix: str, build: Callable[[Path], None]) -> Path:
             f"Cannot write to the build cache {path.parent}: {error.strerror}. "
             "Set PYPTO_CACHE_DIR to a folder of your own."
         ) from None
+    _clear_abandoned(path.parent)
     with private:
         built = Path(private.name, f"kernels{suffix}")
         build(built)
@@ -42,3 +48,11 @@ def cached(key: object, suffix: str, build: Callable[[Path], None]) -> Path:
             os.fsync(file.fileno())
         built.replace(path)
     return path
+
+
+def _clear_abandoned(cache: Path) -> None:
+    """Removes what builders that were killed left behind."""
+    for left in cache.glob("building-*"):
+        with contextlib.suppress(OSError):
+            if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(left)

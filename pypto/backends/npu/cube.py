@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from pypto.backends.npu.tiles import align
 from pypto.backends.npu.values import lowering
-from pypto.backends.npu.writer import Address, Pointer, Unsupported, Writer, element_type, largest
+from pypto.backends.npu.writer import (
+    Address,
+    Pointer,
+    Unsupported,
+    Writer,
+    element_type,
+    largest,
+    smallest,
+)
 from pypto.chips import Chip
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
@@ -202,7 +210,8 @@ class _Product:
     def write(self) -> Writer:
         writer, (m, _, n, _) = self.writer, self.sizes
         valid = self.result.valid
-        with writer.unless_empty(*valid), contextlib.ExitStack() as loops:
+        writer.work = smallest(valid)
+        with contextlib.ExitStack() as loops:
             steps = (*[1] * (len(valid) - 2), m, n)
             position = tuple(map(loops.enter_context, map(writer.loop, valid, steps)))
             part = (

@@ -35,9 +35,10 @@ _SIGNATURE = (ctypes.c_uint32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p),
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """For each task, its core and the core's own clock as it began and ended."""
+    """For each task that had work, its core and the core's own clock as it began and ended."""
 
     chip: Chip
+    task: Ints
     lane: Ints
     start: Floats
     end: Floats
@@ -47,10 +48,9 @@ class Measurement:
             *(Lane(f"AIC_{core}", "cube") for core in range(self.chip.cube_cores)),
             *(Lane(f"AIV_{core}", "vector") for core in range(self.chip.vector_cores)),
         )
-        task = np.arange(len(self.lane))
+        spans = self.lane, self.start, self.end, topology.block[self.task], self.task
         latency = float(self.end.max(initial=0))
-        columns = self.lane, self.start, self.end, topology.block, task, np.ones_like(task)
-        return Timeline("measured", lanes, *columns, latency)
+        return Timeline("measured", lanes, *spans, np.ones_like(self.task), latency)
 
 
 class Executable:
@@ -87,20 +87,14 @@ class Executable:
         schedule, clock = self._checked_run(arguments, timed=True)
         chip, kernels = self._chip, self._lowered.kernels
         stamps = clock.cpu().numpy().view(np.int64).reshape(-1, STAMP_SLOTS)[:-1, :2]
-        times = np.empty(stamps.shape)
-        times[schedule.order] = (stamps - stamps[:1, 0].min(initial=2**62)) / architecture(
-            chip
-        ).counter_mhz
-        times -= times.min(initial=0)
+        ticks = stamps - stamps.min() if len(stamps) else stamps
         launch, position = spread(np.array([x.tasks for x in schedule.launches], np.int64))
         is_cube = np.array([kernels[x.block].block.unit == "cube" for x in schedule.launches], bool)
-        lane = np.empty_like(schedule.order)
-        lane[schedule.order] = np.where(
-            is_cube[launch],
-            position % chip.cube_cores,
-            chip.cube_cores + position % chip.vector_cores,
+        cube, vector = position % chip.cube_cores, chip.cube_cores + position % chip.vector_cores
+        start, end = ticks.T / architecture(chip).counter_mhz
+        return Measurement(
+            chip, schedule.order, np.where(is_cube[launch], cube, vector), start, end
         )
-        return Measurement(chip, lane, *times.T)
 
     def schedule(self, arguments: Arguments) -> Schedule:
         """The launches for these sizes and scalars. A failed check raises before any of them."""

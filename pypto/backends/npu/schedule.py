@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Launch(NamedTuple):
 class Schedule:
     launches: tuple[Launch, ...]
     order: Ints
-    """The topology's tasks as they are launched."""
+    """The topology's tasks as they are launched. Those that would write nothing are left out."""
     table: Ints
     kept_bytes: int
     """The workspace has this much that is used once, and then the part that is recycled."""
@@ -44,51 +45,66 @@ class Schedule:
 
 
 def make_schedule(topology: Topology, kernels: Sequence[Kernel]) -> Schedule:
-    """A launch for each block that has ready tasks, level by level."""
+    """Goes round the blocks, launching all the tasks of each that are ready."""
     _check_limits(topology, kernels)
     workspace = _Workspace(topology, kernels)
-    level = np.zeros(len(topology), np.int64)
-    counter = itertools.count()
+    has_work = np.zeros(len(topology), bool)
+    for number, instances in topology.instances.items():
+        has_work[instances.tasks] = instances.per_task(kernels[number].code.work) > 0
+    groups, recycles = [], []
     for low, high in itertools.pairwise(workspace.cuts):
-        for ready in _waves(topology, low, high):
-            level[ready] = next(counter)
-    order = np.lexsort((topology.block, level))
-    block = topology.block[order]
-    firsts = np.flatnonzero(changes(level[order], block))
-    counts = np.diff(firsts, append=len(order))
+        found = (ready[has_work[ready]] for ready in ready_groups(topology, low, high))
+        for position, group in enumerate(filter(len, found)):
+            groups.append(group)
+            recycles.append(low > 0 and position == 0)
+    order = np.concatenate([np.zeros(0, np.int64), *groups])
+    block, counts = topology.block[order], np.array([len(group) for group in groups], np.int64)
+    firsts = offsets(counts)[:-1]
 
     rows = offsets(np.array([len(kernel.code.columns) for kernel in kernels], np.int64)[block])
-    row_of = np.empty_like(order)
+    row_of = np.zeros(len(topology), np.int64)
     row_of[order] = rows[:-1]
     table = np.zeros(rows[-1] + 1, np.int64)
     for number, instances in topology.instances.items():
-        kernel = kernels[number]
+        kernel, working = kernels[number], has_work[instances.tasks]
         for column, var in enumerate(kernel.code.columns):
             if buffer := kernel.code.places.get(var):
                 found = np.repeat(workspace.place(instances.allocation(buffer)), kernel.block.tiles)
             else:
                 found = instances.per_task(var)
-            table[row_of[instances.tasks] + column] = found
+            table[row_of[instances.tasks[working]] + column] = found[working]
 
-    recycles = np.isin(firsts, workspace.cuts[1:])
-    columns = (x.tolist() for x in (block[firsts], firsts, counts, rows[firsts], recycles))
-    launches = tuple(map(Launch, *columns))
+    columns = (x.tolist() for x in (block[firsts], firsts, counts, rows[firsts]))
+    launches = tuple(map(Launch, *columns, recycles))
     return Schedule(launches, order, table, workspace.kept_bytes, workspace.bytes)
 
 
-def _waves(topology: Topology, low: int, high: int) -> Iterator[Ints]:
-    """Tasks `low` to `high`, as each becomes ready once all those before `low` are done."""
+def ready_groups(topology: Topology, low: int, high: int) -> Iterator[Ints]:
+    """Tasks `low` to `high`, once all before them are done, in groups of one block.
+
+    Each round of the blocks finishes a level of the graph at least.
+    """
     start, target = topology.edge_start, topology.edge_target
     inside = target[start[low] : start[high]]
     waiting = np.bincount(inside[inside < high] - low, minlength=high - low)
-    ready = np.flatnonzero(waiting == 0) + low
-    while len(ready):
-        yield ready
-        task, position = spread(start[ready + 1] - start[ready])
-        later = target[start[ready][task] + position]
-        later, released = np.unique(later[later < high], return_counts=True)
-        waiting[later - low] -= released
-        ready = later[waiting[later - low] == 0]
+    ready: dict[int, list[Ints]] = collections.defaultdict(list)
+
+    def release(tasks: Ints) -> None:
+        blocks = topology.block[tasks]
+        for block in np.unique(blocks).tolist():
+            ready[block].append(tasks[blocks == block])
+
+    release(np.flatnonzero(waiting == 0) + low)
+    block = -1
+    while ready:
+        block = min((later for later in ready if later > block), default=min(ready))
+        group = np.sort(np.concatenate(ready.pop(block)))
+        yield group
+        task, position = spread(start[group + 1] - start[group])
+        later = target[start[group][task] + position]
+        later, finished = np.unique(later[later < high], return_counts=True)
+        waiting[later - low] -= finished
+        release(later[waiting[later - low] == 0])
 
 
 def _check_limits(topology: Topology, kernels: Sequence[Kernel]) -> None:

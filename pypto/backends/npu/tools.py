@@ -61,6 +61,9 @@ class Found(NamedTuple):
     path: Path
     version: str
 
+    def __str__(self) -> str:
+        return f"{self.version} at {self.path}"
+
 
 def find_ptoas() -> Found:
     advice = f'Install it with `pip install ptoas=={PTOAS_VERSION}`, which is the "npu" extra.'

@@ -37,7 +37,7 @@ from pypto.ir import reference, scalars
 from pypto.ir.dtypes import BOOL, INT32, INT64, DataType
 from pypto.ir.errors import PassError
 from pypto.ir.program import Block, Op, reads, writes
-from pypto.ir.scalars import Expr, Scalar
+from pypto.ir.scalars import Expr, Scalar, Var
 from pypto.ir.values import Region, Scalars, Value
 
 T = TypeVar("T")
@@ -65,9 +65,8 @@ class Values:
         self.producers = {op.result: op for op in block.ops if op.result}
         self.checked = checked
         """The gathers and scatters that can report a bad index."""
-        self.reads: list[tuple[Op, Slab, int]] = []
-        """Each read of global memory so far, with the depth of its scope."""
-        self.floor = writer.depth
+        self.reads: list[tuple[Op, Slab, frozenset[Var]]] = []
+        """Each read of global memory so far, with the counters of the loops around it."""
 
     @contextlib.contextmanager
     def walk(self, role: Role | None, size: int, valid: Scalar) -> Iterator[Scalar | Span]:
@@ -80,7 +79,7 @@ class Values:
     def _once(self, form: str, value: Value, slab: Slab, make: Callable[[], T]) -> T:
         given = [s for x in slab for s in (x[1:3] if isinstance(x, Span) else (x,))]
         with lowering(self.producers[value]):
-            return self.writer.once((form, value, slab), given, make, self.floor)
+            return self.writer.once((form, value, slab), given, make)
 
     def _computed(self, value: Value, slab: Slab) -> Operand | Mask:
         """The value in whichever form its op yields: stored, widened, a mask or a number."""
@@ -114,10 +113,10 @@ class Values:
         element_type(value.dtype)
         match op.primitive:
             case prim.Load(region):
-                self.reads.append((op, slab, self.writer.depth))
+                self.reads.append((op, slab, self.writer.open_variables))
                 return self._load(value, region, slab)
             case prim.Gather() as gather:
-                self.reads.append((op, slab, self.writer.depth))
+                self.reads.append((op, slab, self.writer.open_variables))
                 return self._gather(op, gather, slab)
             case prim.Fill(number):
                 return self._fill(value, number)

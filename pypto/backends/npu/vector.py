@@ -23,7 +23,7 @@ from pypto.backends.npu.writer import Address, Unsupported, Writer, largest, sma
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Block, Op, reads, writes
-from pypto.ir.scalars import Scalar
+from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Buffer, Scalars, Value
 
 # An instruction repeats at most 255 times, a row each.
@@ -65,20 +65,22 @@ def _box(op: Op) -> Scalars:
 class _Nest:
     """Loops over the grid axes that all writes share, and inside them over each write's others.
 
-    A tile must read memory as it was before its writes, so those with no loops of their own wait
-    for the end.
+    A tile must read memory as it was before its writes, so writes to what it reads come last,
+    and those with no loops of their own wait for the end.
     """
 
     def __init__(self, block: Block, writer: Writer, strip: Strip, checked: list[Op]) -> None:
-        self.block, self.writer, self.strip, self.checked = block, writer, strip, checked
-        self.writes = [op for op in block.ops if op.result is None]
+        self.block, self.writer, self.strip = block, writer, strip
+        self.values = Values(block, writer, strip, checked)
+        read = {view.buffer for op in block.ops for view in reads(op)}
+        in_order = (op for op in block.ops if op.result is None)
+        self.writes = sorted(in_order, key=lambda op: writes(op)[0].buffer in read)
         self.waiting: list[tuple[Op, Slab, Tile]] = []
         self.written: set[Buffer] = set()
 
     def write(self) -> None:
-        least = (smallest(_box(op)) for op in self.writes)
-        with self.writer.unless_empty(largest(least)), contextlib.ExitStack() as loops:
-            self.values = Values(self.block, self.writer, self.strip, self.checked)
+        self.writer.work = largest(smallest(_box(op)) for op in self.writes)
+        with contextlib.ExitStack() as loops:
             shared: dict[int | None, Scalar | Span] = {
                 axis: loops.enter_context(self.values.walk(*how)) for axis, how in self._shared()
             }
@@ -130,7 +132,7 @@ class _Nest:
     def _cover(self, op: Op, shared: Mapping[int | None, Scalar | Span]) -> None:
         value, values = op.value, self.values
         buffer, roles = writes(op)[0].buffer, self._roles(op, shared)
-        depth, first_read = self.writer.depth, len(values.reads)
+        outer, first_read = self.writer.open_variables, len(values.reads)
         if any(writes(other)[0].buffer is buffer for other, _, _ in self.waiting):
             self._flush()
         with contextlib.ExitStack() as loops:
@@ -138,18 +140,16 @@ class _Nest:
             for axis, cut in enumerate(self.block.axes[value]):
                 walk = values.walk(roles.get(axis), value.shape[axis], value.valid[axis])
                 at.append(shared[cut] if cut in shared else loops.enter_context(walk))
-            slab, looped = tuple(at), self.writer.depth > depth
+            slab, looped = tuple(at), self.writer.open_variables - outer
             if isinstance(op.primitive, prim.Scatter):
                 self._scatter(op, op.primitive, slab)
             elif looped:
                 self._store(op, slab, values.stored(value, slab, *spans(slab)))
             else:
                 self.waiting.append((op, slab, values.stored(value, slab, *spans(slab))))
-        for reader, read, read_depth in values.reads[first_read:]:
+        for reader, read, around in values.reads[first_read:]:
             source = reads(reader)[0].buffer
-            overtaken = (
-                source is buffer and read_depth > depth and not _same(reader, read, op, slab)
-            )
+            overtaken = source is buffer and not _in_step(reader, read, op, slab, around & looped)
             if source in self.written or overtaken:
                 raise Unsupported(f"way to overwrite {source.name} while this tile still reads it")
         if looped or isinstance(op.primitive, prim.Scatter):
@@ -232,11 +232,11 @@ class _Nest:
                 self._copy_out(self._cell(data, element), address, (1, 1), 1, scatter.combine)
 
 
-def _same(reader: Op, read: Slab, writer: Op, written: Slab) -> bool:
-    """Whether a step of a loop reads just the elements that it goes on to write."""
+def _in_step(reader: Op, read: Slab, writer: Op, written: Slab, loops: frozenset[Var]) -> bool:
+    """Whether no step of these loops reads what an earlier step wrote."""
     a, b = reader.primitive, writer.primitive
-    if not (isinstance(a, prim.Load) and isinstance(b, prim.Store)):
-        return False
-    return a.region.is_apart_from(b.region) or (
-        (a.region.view, a.region.offsets, read) == (b.region.view, b.region.offsets, written)
-    )
+    if not (loops and isinstance(a, prim.Load) and isinstance(b, prim.Store)):
+        return not loops
+    if (a.region.view, a.region.offsets) != (b.region.view, b.region.offsets):
+        return a.region.is_apart_from(b.region)
+    return all(x == y for x, y in zip(corner(read), corner(written), strict=True) if y in loops)

@@ -130,6 +130,8 @@ class Writer:
         self.function = Scope("")
         self.task = Scope("scf.for %task = %core to %tasks step %cores")
         self.pointers: dict[Pointer, str] = {TABLE: "%table", CLOCK: "%clock"}
+        self.work: Scalar = 1
+        """Below 1 for a task that writes nothing, which must then be left out."""
         self.columns: list[Var] = []
         self.places: dict[Var, Buffer] = {}
         """The columns that say where in the workspace a task's copy of a buffer starts."""
@@ -184,16 +186,19 @@ class Writer:
         result = self._scopes[-1].memo[key] = make()
         return result
 
-    def once(self, key: Hashable, given: Iterable[Scalar], make: Callable[[], T], floor: int) -> T:
-        """`remember`, in the outermost scope from `floor` on that knows the `given` scalars."""
+    def once(
+        self, key: Hashable, given: Iterable[Scalar], make: Callable[[], T], floor: int = 1
+    ) -> T:
+        """`remember`, in the outermost scope that knows the `given` scalars, the task's at most."""
         needed = scalars.variables(given)
         depths = (depth for depth, s in enumerate(self._scopes) if s.variables & needed)
         with self._within(self._scopes[: max(floor, max(depths, default=0)) + 1]):
             return self.remember(key, make)
 
     @property
-    def depth(self) -> int:
-        return len(self._scopes) - 1
+    def open_variables(self) -> frozenset[Var]:
+        """The counters of the loops that are being written, among others."""
+        return frozenset().union(*(scope.variables for scope in self._scopes))
 
     def constant(self, text: str, kind: str) -> str:
         def make() -> str:
@@ -207,7 +212,7 @@ class Writer:
     def index(self, scalar: Scalar) -> str:
         if isinstance(scalar, int):
             return self.constant(str(scalar), "index")
-        return self.once(scalar, (scalar,), lambda: self._compute(scalar), 1)
+        return self.once(scalar, (scalar,), lambda: self._compute(scalar))
 
     def indices(self, items: Iterable[Scalar]) -> str:
         return ", ".join(map(self.index, items))
@@ -305,8 +310,10 @@ class Writer:
 
     @contextlib.contextmanager
     def unless_empty(self, *positive: Scalar) -> Iterator[None]:
-        """`when`, as a loop of at most one step. ptoas's checks refuse the flags that it carries
-        from one task to the next if they lie under a branch."""
+        """`when` as a loop of at most one step, for a body that uses several pipes.
+
+        ptoas's checks refuse a flag that is carried round a loop from under a branch.
+        """
         least = smallest((*positive, 1))
         with contextlib.nullcontext() if least == 1 else self.counted(least):
             yield
