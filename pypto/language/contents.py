@@ -27,6 +27,8 @@ class Stored:
 
     view: View
     valid: Scalars
+    has_leftovers: bool = False
+    """Outside the valid box it may hold what an earlier iteration or branch wrote."""
 
     @property
     def shape(self) -> Scalars:
@@ -129,7 +131,8 @@ def settle(contents: Contents, name: str) -> Value | Stored:
             whole = (scalars.div(view.buffer.bytes - view.start, view.dtype.bytes),)
             flat = View.dense(view.buffer, whole, view.dtype, view.start)
             view = reinterpret(flat, builder.visible(view.shape))
-        return Stored(view, tuple(map(scalars.clamp, builder.visible(contents.valid), view.shape)))
+        valid = tuple(map(scalars.clamp, builder.visible(contents.valid), view.shape))
+        return replace(contents, view=view, valid=valid)
     with builder.at(builder.way_out(view.buffer)[0]):
         last = read(contents)
     return builder.visible_value(last)

@@ -206,7 +206,7 @@ class Joint:
                 box = tuple(
                     self._valid(a, shape[a]) if v is None else v for a, v in enumerate(valid)
                 )
-                stored = Stored(self.view, box)
+                stored = Stored(self.view, box, has_leftovers=box != shape)
                 if self.place.is_slot:
                     return stored
                 # Other names may keep this tensor, and must not see the joint's later contents.

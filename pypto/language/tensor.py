@@ -125,7 +125,10 @@ class Tensor:
         if isinstance(self.contents, Unusable):
             self.contents.refuse()
         assert not isinstance(self.contents, Unusable)
-        return held.settle(self.contents, self.name)
+        contents = held.settle(self.contents, self.name)
+        if isinstance(contents, Stored) and contents.has_leftovers and held.static_shape(contents):
+            return held.read(contents)
+        return contents
 
     @property
     def value(self) -> Value:

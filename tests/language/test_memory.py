@@ -240,3 +240,16 @@ def test_mistakes_are_reported_at_the_last_line(function, message):
         pypto.jit(function)(torch.ones(4, 4), torch.ones(4, 4))
     assert message in str(caught.value)
     assert caught.value.source.line == max(line for *_, line in function.__code__.co_lines())
+
+
+def test_a_box_that_shrank_in_a_loop_shows_no_leftovers(run):
+    @pypto.jit
+    def shrink(x: ANY, out: ANY):
+        t = x + 0.0
+        for i in pypto.loop(4, 0, -1):
+            t[:] = pypto.view(x, [4], [0], valid_shape=[i])
+        out[:] = pypto.view(t, [4], [0], valid_shape=[4])
+
+    out = torch.ones(4)
+    run(shrink, torch.ones(4), out)
+    assert out.tolist() == [1, 0, 0, 0]
