@@ -137,6 +137,18 @@ def test_each_iteration_has_its_own_zeroed_locals():
     assert parallel_regions(b) == 1
 
 
+def test_scalars_and_locals_reach_across_a_long_body():
+    b = Builder()
+    view, offsets = b.buffer(torch.rand(400, 8)), b.buffer(torch.arange(100))
+    with b.loop(0, 2):
+        total, first = b.local((4, 8), FP32), scalars.clamp(b.read(offsets, 7), 400)
+        for step in range(100):
+            row = scalars.clamp(b.read(offsets, step), 400)
+            b.store(b.load(view, (4, 8), (row, 0)), total, accumulate=True)
+        b.store(b.load(total), view, (first, 0))
+    b.check()
+
+
 def test_the_first_failure_in_program_order_is_reported():
     b = Builder()
     view = b.buffer(torch.ones(4000, WIDTH))

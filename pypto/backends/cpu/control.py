@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 
 from pypto.backends.cpu import effort, loops
 from pypto.backends.cpu.context import Header, Slot, Status, Worker
 from pypto.backends.cpu.dependence import Dependence
-from pypto.backends.cpu.inspector import Inspector, is_balanced
+from pypto.backends.cpu.inspector import MOST_ACCESSES, Inspector, is_balanced
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.text import Function
 from pypto.backends.cpu.tiles import tile_closure
@@ -38,6 +40,8 @@ from pypto.ir.values import Buffer
 ENTRY = "kernel"
 TRIPS_PER_THREAD = 8
 """A loop with fewer iterations than this is collapsed with its inner loops, for balance."""
+STATEMENTS_PER_FUNCTION = 64
+"""LLVM's time grows faster than a function does."""
 _LARGEST_SIZE = 2**60
 
 
@@ -73,12 +77,29 @@ class KernelWriter:
     def _body(self, f: Function, body: Body) -> None:
         released = _last_uses(body)
         slots: dict[Buffer, int] = {}
-        for position, statement in enumerate(body):
-            if isinstance(statement, Alloc):
-                slots[statement.buffer] = self._allocate(f, statement)
-            else:
-                self._statement(f, statement)
-            self._free_slots += (slots[buffer] for buffer in released[position])
+        for start in range(0, len(body), STATEMENTS_PER_FUNCTION):
+            run = body[start : start + STATEMENTS_PER_FUNCTION]
+            with self._outlined(f, run) if len(run) < len(body) else nullcontext(f) as inner:
+                for position, statement in enumerate(run, start):
+                    if isinstance(statement, Alloc):
+                        slots[statement.buffer] = self._allocate(inner, statement)
+                    else:
+                        self._statement(inner, statement)
+                    self._free_slots += (slots[buffer] for buffer in released[position])
+
+    @contextmanager
+    def _outlined(self, f: Function, run: Body) -> Iterator[Function]:
+        """A function for some statements, which hands back the variables that they define."""
+        defined = [s.var for s in run if isinstance(s, ReadScalar)]
+        defined += [self.unit.addresses[s.buffer] for s in run if isinstance(s, Alloc)]
+        inner, results = Function.closure("variables"), f.words(len(defined))
+        yield inner
+        inner.write(results, 0, *defined)
+        closure = self.unit.closure("statements", inner)
+        status = f.call(closure.name, f.parameters[0], f.outgoing(closure.captured), 0)
+        f.leave_if(status, status)
+        for position, var in enumerate(defined):
+            f.bind(var, f.number(f.read(results, position)))
 
     def _statement(self, f: Function, statement: Statement) -> None:
         unit = self.unit
@@ -148,7 +169,9 @@ class KernelWriter:
         enough = max(-(-effort.PARALLEL_CYCLES // effort.cycles(loop.body)), 2)
         if effort.shares_well(loop.body, planned := torch.get_num_threads()):
             enough = planned * TRIPS_PER_THREAD  # Few iterations may be uneven, and tiles are not.
-        if not dependence.is_hopeful or (trips is not None and trips < enough):
+        inspectable = sum(map(len, dependence.shared.values())) <= MOST_ACCESSES
+        hopeful = dependence.is_hopeful if inspectable else dependence.is_proved
+        if not hopeful or (trips is not None and trips < enough):
             with loops.sequential(f, loop):
                 self._body(f, loop.body)
             return
@@ -160,7 +183,7 @@ class KernelWriter:
             plenty = scalars.less(threads * TRIPS_PER_THREAD, count)
             parallel = scalars.maximum(plenty, is_balanced(count, threads))
             parallel *= scalars.less(enough - 1, count)
-        if dependence.is_proved and not dependence.collapses:
+        if dependence.is_proved and not (inspectable and dependence.collapses):
             self.unit.spread(f, iteration, count, 0, parallel)
             return
         inspector = Inspector(self.unit, dependence, self._iteration).closure()

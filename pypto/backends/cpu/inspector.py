@@ -20,6 +20,7 @@ from pypto.ir.program import Alloc, Body, Check, If, Loop, ReadScalar, Statement
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import View
 
+MOST_ACCESSES = 128
 MOST_TASKS = 1 << 16
 MOST_BOXES = 1 << 17
 _DECLINED = int(Status.DECLINED)
