@@ -22,6 +22,13 @@ class ProgramWriter(ExpressionWriter):
         self.names = itertools.count()
         # Some programs are all control flow and carried names, with next to no arithmetic.
         self.is_tangled = self.one_in(3)
+        # A name rebound under run-time control flow stops sharing its tensor with other names,
+        # which Python would not do. So a program does at most two of these three things.
+        self.avoids = (
+            self.pick("sharing", "sharing", "rebinding", "writing")
+            if self.is_tangled
+            else "sharing"
+        )
         self.budget = 1 + self.choose(8) + 4 * self.is_tangled
 
     def case(self):
@@ -156,12 +163,14 @@ class ProgramWriter(ExpressionWriter):
         local = [tensor for tensor in self.tensors if tensor.kind == "local"]
         first = self.pick(*local)
         second = self.pick(*[t for t in local if (t.shape, t.dtype) == (first.shape, first.dtype)])
-        if first is second:
+        forms = ["{0}[:] = {1}"] * (self.avoids != "writing")
+        forms += ["{0}, {1} = {1}, {0}"] * (self.avoids != "rebinding")
+        forms += ["{0} = {1}"] * (self.avoids == "writing")
+        if first is second and self.avoids != "sharing":
             self.tensors.append(replace(first, name=self.name("t")))
             self.line(f"{self.tensors[-1].name} = {first.name}")
         else:
-            form = self.pick("{0}, {1} = {1}, {0}", "{0} = {1}", "{0}[:] = {1}")
-            self.line(form.format(first.name, second.name))
+            self.line(self.pick(*forms).format(first.name, second.name))
 
     def declare(self):
         shape, dynamic = self.shape(), self.one_in(4)
@@ -195,8 +204,11 @@ class ProgramWriter(ExpressionWriter):
         self.line(f"{name} = pypto.reshape({source.name}, [{', '.join(sizes)}], inplace=True)")
         self.tensors.append(Variable(name, shape, source.dtype, "alias", source.dynamic))
 
+    def writable(self):
+        return [t for t in self.tensors if t.kind != "local" or self.avoids != "writing"]
+
     def assemble(self, target=None):
-        target = target or self.pick(*self.tensors)
+        target = target or self.pick(*self.writable())
         shape = tuple(min(size, self.size()) for size in target.shape)
         value = self.operand(shape, target.dtype, self.pick(1, 2))
         offsets = self.offsets(shape, target.shape)
@@ -218,7 +230,9 @@ class ProgramWriter(ExpressionWriter):
             value = self.pick("{} + {}", "{1} - {0}", "pypto.maximum({}, {})").format(
                 target.name, value
             )
-        self.line(self.pick("{}[:] = {}", "{} = {}", "{}.move({})").format(target.name, value))
+        forms = ["{}[:] = {}", "{}.move({})"] * (self.avoids != "writing")
+        forms += ["{} = {}"] * (self.avoids != "rebinding")
+        self.line(self.pick(*forms).format(target.name, value))
 
     def update_rows(self):
         caches = [t for t in self.tensors if t.kind == "parameter" and len(t.shape) == 2]
@@ -273,7 +287,7 @@ class ProgramWriter(ExpressionWriter):
         rest, rows = source.shape[1:], f"{source.name}.shape[0]"
         zeros, step = ", 0" * len(rest), max(self.size(), -(-source.shape[0] // 6))
         targets = [
-            t for t in self.tensors if (t.dtype, len(t.shape)) == (source.dtype, len(rest) + 1)
+            t for t in self.writable() if (t.dtype, len(t.shape)) == (source.dtype, len(rest) + 1)
         ]
         target = self.pick(*targets) if self.one_in(3) else None
         target = target or self.parameter(source.shape, source.dtype, "o")
