@@ -180,8 +180,11 @@ class Function(Body):
         with self.when(condition):
             self.lines += ["  ret void", f"unreached{len(self.lines)}:"]
 
-    def call(self, callee: Function, *arguments: Pointer | Index) -> None:
-        self.helpers += [*callee.helpers, callee.text("internal")]
+    def call(self, callee: Function | Routine, *arguments: Pointer | Index) -> None:
+        if isinstance(callee, Routine):
+            self.helpers.append(callee.declaration)
+        else:
+            self.helpers += [*callee.helpers, callee.text("internal")]
         typed = [x if isinstance(x, Pointer) else self.index(x) for x in arguments]
         self.lines.append(f"  call void {callee.name}({', '.join(map(str, typed))})")
 

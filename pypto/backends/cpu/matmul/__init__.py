@@ -15,10 +15,13 @@ from pypto.backends.cpu.maths.vectors import Vector, select
 from pypto.backends.cpu.matmul import packing, registers
 from pypto.backends.cpu.matmul.words import Words
 from pypto.backends.cpu.routines import Function, Pointer, Routine, divide_up, smaller
+from pypto.backends.cpu.transposing import transposer
 from pypto.ir.dtypes import DataType
 
 # Up to this many rows, packing B would cost more than it saves.
 FEW_ROWS = 16
+# Up to this many, a transposed B is better read in place, as the left operand.
+SWAPPED_ROWS = 64
 # Rows of a transposed A that are packed together: whole cache lines and whole register tiles.
 TURNED_ROWS = 48
 # Rows of B that the hardware prefetcher can follow at once.
@@ -34,7 +37,7 @@ def gemm(
     b_transposed: bool,
     machine: Machine,
 ) -> Routine:
-    """The routine that suits products up to `shape`, which is `(m, n, k)`. It is right for any."""
+    """The routine that suits products up to `shape`, which is `(m, n, k)`."""
     m, n, k = shape
     words = Words.best(dtype, machine)
     if not a_transposed:
@@ -43,6 +46,10 @@ def gemm(
             return _streaming(words, 1 if m == 1 else 4)
         if b_transposed and m <= FEW_ROWS and k >= 4 * words.lanes:
             return _dots(words, 1 if m == 1 else machine.registers // 8)
+    if b_transposed and words.as_stored and m <= SWAPPED_ROWS and n >= 8 * m and k >= 256:
+        return _swapped(
+            gemm(dtype, (max(n, 8 * SWAPPED_ROWS), m, k), False, not a_transposed, machine), words
+        )
     vectors = min(machine.registers // 8, -(-max(n, 1) // words.lanes))
     if machine.registers == 32 and vectors <= 2:
         rows = 8
@@ -121,6 +128,21 @@ def _blocked(
                 operands = steps, strip + i * stride, stride, packed_b + panel * distance
                 f.call(kernel, *operands, *f.output(m0 + i, n0 + panel * width, k0))
     return f.publish(4 * (height * pitch + block_words))
+
+
+@functools.cache
+def _swapped(product: Routine, words: Words) -> Routine:
+    """Multiplies the transposes in the other order, and turns the result."""
+    f, turn, chunk = _Product(words), transposer(4, words.machine), 1024
+    turned = f.scratch + product.scratch_bytes // 4
+    with f.loop(f.n, chunk) as j:
+        columns, corner = smaller(f.n - j, chunk), f.c + j
+        with f.when(f.accumulate):
+            f.call(turn, f.m, columns, corner, f.ldc, turned, f.m)
+        operands = f.b + j * f.ldb, f.ldb, f.a, f.lda, turned, f.m
+        f.call(product, columns, f.m, f.k, *operands, f.accumulate, f.scratch)
+        f.call(turn, columns, f.m, turned, f.m, corner, f.ldc)
+    return f.publish(product.scratch_bytes + 4 * chunk * SWAPPED_ROWS)
 
 
 @functools.cache

@@ -154,6 +154,8 @@ def dots(words: Words, rows: int, columns: int, pitch: int) -> Function:
 
     def step(word: Vector, left: Vector | None) -> None:
         right = [words.along(start + word * words.group, left) for start in b_starts]
+        for start in b_starts:  # The next call's rows.
+            (start + (ldb * columns + word * words.group)).prefetch(2)
         tile.add_excess(right)
         for row, start in enumerate(a_starts):
             tile.add(row, (start + word).load(lanes), right)
