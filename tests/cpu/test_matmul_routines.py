@@ -62,7 +62,14 @@ def check_sizes(dtype, bounds, layout, machine):
         check(routine, dtype, shape, layout, rng.random() < 0.5, rng.choice([0, 0, 1, 4]))
 
 
-BOUNDS = [(1, 200, 300), (3, 200, 300), (20, 40, 70), (100, 300, 1100), (30, 9, 64)]
+BOUNDS = [
+    (1, 200, 300),
+    (3, 200, 300),
+    (20, 40, 70),
+    (100, 300, 1100),
+    (30, 9, 64),
+    (64, 1100, 300),
+]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
@@ -72,6 +79,7 @@ def test_products_are_exact_and_stay_inside(dtype):
     for bounds in BOUNDS[:2]:
         check_sizes(dtype, bounds, (False, True), HOST)
     check_sizes(dtype, BOUNDS[3], (True, True), HOST)
+    check_sizes(dtype, BOUNDS[5], (False, True), HOST)
 
 
 @pytest.mark.parametrize("machine", [m for m in OTHERS if not m.masked], ids=name_of)

@@ -29,6 +29,7 @@ def rows(words: Words, pitch: int) -> Function:
     f, count, depth, source, stride, target = _packer(words)
     with f.loop(count) as row, f.loop(divide_up(depth, words.group), words.lanes) as word:
         k = word * words.group
+        (source + ((row + count) * stride + k)).prefetch(2)
         value = words.along(source + (row * stride + k), depth - k)
         (target + (row * pitch + word)).store(value ^ SIGN_BITS if words.offset else value)
     return f

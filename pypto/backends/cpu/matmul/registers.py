@@ -104,6 +104,9 @@ def packed(words: Words, rows: int, vectors: int, a_step: int) -> Function:
     tile = Tile(f, words, rows, vectors, offset=False)
     with f.loop(steps) as k:
         columns = panel_row(k)
+        if words.as_stored and lanes == 16:  # Narrower loops have no time to spare for this.
+            next_row, line = (k & 7) + rows, (k >> 3) * 16
+            (a + (a_stride * next_row + line)).prefetch(2)
         for row, start in enumerate(starts):
             tile.add(row, (start + k * a_step).load().splat(lanes), columns)
     values = tile.values()
