@@ -73,6 +73,11 @@ def _integer(value: Any) -> int:
     return number
 
 
+def as_text(value: Any) -> str:
+    """JSON can hold half a surrogate pair, which nothing could print."""
+    return str(value or "").encode(errors="replace").decode()
+
+
 def _key(record: dict[str, Any]) -> Key:
     return _integer(record["seqNo"]), _integer(record["taskId"])
 
@@ -99,11 +104,11 @@ def _arrow_ends(
 
 
 def _event_task(event: dict[str, Any], key: Key, core_type: str) -> Task:
-    named = _EVENT_NAME.match(event["name"])
+    named = _EVENT_NAME.match(as_text(event["name"]))
     instance, call, leaf, title = named.groups("") if named else (0, key[1], event["name"], "")
     if hashed := _LEAF_HASH.search(event["args"].get("event-hint", "")):
         leaf = hashed[1]
-    label = str(event["args"].get("color") or "")
+    label = as_text(event["args"].get("color"))
     return Task(int(instance), int(call), _UNITS.get(core_type, "other"), leaf, label, title)
 
 
@@ -112,7 +117,7 @@ def parse_swimlane(document: dict[str, Any]) -> Capture:
     for event in document["traceEvents"]:
         phases.get(event["ph"], []).append(event)
     names = {
-        (event["pid"], event["tid"]): event["args"]["name"]
+        (event["pid"], event["tid"]): as_text(event["args"]["name"])
         for event in phases["M"]
         if event["name"] == "thread_name"
     }
@@ -244,13 +249,13 @@ def read_program(path: Path) -> Names:
         for function in read_json(path)["functions"]:
             digest, operations = str(function["hash"]), function.get("operations") or []
             if function.get("functype") == 2:
-                names.kernel = str(function.get("rawname", ""))
+                names.kernel = as_text(function.get("rawname"))
             for call in operations:
                 if call.get("calleehash") and call.get("semantic_label"):
-                    names.labels[digest, call["opmagic"]] = str(call["semantic_label"]["label"])
+                    names.labels[digest, call["opmagic"]] = as_text(call["semantic_label"]["label"])
             working = [op for op in operations if not op.get("opcode", "").startswith(_MARKERS)]
             main = (working or operations or [function])[-1]
-            name = main.get("opcode", "").lower()
-            place = str(main.get("file", "")), _integer(max(main.get("line", 0), 0))
+            name = as_text(main.get("opcode")).lower()
+            place = as_text(main.get("file")), _integer(max(main.get("line", 0), 0))
             names.leaves[digest] = Leaf("matmul" if name.startswith("a_mul") else name, *place)
     return names

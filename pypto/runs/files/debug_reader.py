@@ -14,6 +14,7 @@ from pypto.runs.files.debug_parsers import (
     Leaf,
     Names,
     Tasks,
+    as_text,
     parse_profile,
     parse_swimlane,
     read_program,
@@ -119,5 +120,5 @@ def load_debug_files(path: Path, chip: Chip | None) -> Run:
         timeline = _timeline(capture, topology, numbers)
         origin = "npu" if capture.has_card_clock and not simulated else "sim"
         backend = check_backend(capture.about.get("backend", origin))
-    name = names.kernel or str(capture.about.get("kernel", folder.absolute().name))
+    name = names.kernel or as_text(capture.about.get("kernel", folder.absolute().name))
     return Run(name, backend, chip).knowing(topology=topology, timeline=timeline)
