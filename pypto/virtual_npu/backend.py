@@ -67,6 +67,19 @@ def register() -> None:
     _libraries.extend([everything, aten])
 
 
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):
+    """Makes a CPU generator when asked for an npu one, which Python back ends cannot provide."""
+
+    def __new__(cls, device: Device = "cpu") -> Any:
+        where = torch.device("cpu" if device is None else device)
+        return torch._C.Generator("cpu" if where.type == "npu" else where)
+
+
 @functools.cache
 def _lazy_init() -> None:
     """Torch calls this before it makes the first npu tensor.
@@ -79,6 +92,7 @@ def _lazy_init() -> None:
     )
     # That thread serves only npu:0, and only if no `backward` has run yet.
     torch.autograd.set_multithreading_enabled(False)
+    vars(torch)["Generator"] = _Generator
     # Data loaders pin their batches for an available device. Any host memory suits this one.
     _libraries[-1].impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
 

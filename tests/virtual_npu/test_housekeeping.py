@@ -36,6 +36,14 @@ def test_the_device_claims_the_chosen_chip(monkeypatch, arch, is_950):
     assert (torch.npu.get_device_properties(0).cube_core_num > 24) == is_950
 
 
+def test_generators_for_the_device_repeat_their_numbers():
+    torch.npu.set_device(0)
+    generators = [torch.Generator(device=name).manual_seed(5) for name in ("npu:0", "cpu")]
+    first, second = (torch.rand(3, device="npu", generator=source) for source in generators)
+    assert torch.equal(first, second)
+    assert isinstance(torch.default_generator, torch.Generator)
+
+
 def test_streams_and_events():
     side = torch.npu.Stream()
     start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)

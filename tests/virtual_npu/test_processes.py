@@ -37,7 +37,7 @@ from unittest import mock
 with mock.patch("torch.accelerator.is_available", return_value=True):
     import pypto
 import torch_npu
-assert torch.accelerator.current_accelerator() != torch.device("npu")
+assert str(torch.accelerator.current_accelerator()) != "npu"
 assert (torch.ones(1).npu() + torch.ones(1, device=0)).item() == 2
 """
 
