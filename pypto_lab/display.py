@@ -16,7 +16,6 @@ from pypto_lab import cells, picture
 from pypto_lab.session import Launch, Session
 from pypto_lab.summary import summarise
 from pypto_lab.tuning import Sweep
-from pypto_lab.tuning.space import describe
 from pypto_lab.widget import Workbench
 
 
@@ -38,12 +37,8 @@ def save_picture(session: Session) -> None:
 
 
 def summarise_sweep(sweep: Sweep) -> str:
-    if not sweep.ranking:
-        return f"tuning {sweep.name} found no candidate that a card would accept"
-    # How many candidates fit in the time budget depends on the machine.
-    best = sweep.best
-    shapes = [f"  {phrase}" for phrase in describe(best.config)] if sweep.backend == "sim" else []
-    return "\n".join([f"tuned {summarise(Launch(best.run))}", *shapes])
+    # How far a search gets in its time budget depends on the machine: results go in the picture.
+    return f"tuned {sweep.name} on {sweep.backend}"
 
 
 def _present(session: Session, summary: str, static: bool) -> None:

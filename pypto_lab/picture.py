@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pypto_lab.session import Session
+from pypto_lab.tuning import Sweep
 from pypto_lab.views import Json
 from pypto_lab.wire import STATIC
 
@@ -217,6 +218,14 @@ def _code(session: Session, scene: Json) -> _Panel:
     return panel
 
 
+def _tuning(sweep: Sweep) -> _Panel:
+    lines = [*str(sweep).splitlines(), "", *map(repr, sweep.ranking[:5])]
+    panel = _Panel("TUNING", WIDTH, 36 + _ROW * len(lines))
+    for at, line in enumerate(lines):
+        panel.text(10, 28 + at * _ROW, line)
+    return panel
+
+
 def draw(session: Session) -> bytes:
     scene = session.current.scene
     has_tasks, has_code = len(scene["tasks"]["block"]) > 0, bool(scene["stages"])
@@ -239,6 +248,9 @@ def draw(session: Session) -> bytes:
         else []
     )
     rows += [[_code(session, scene)]] if has_code and (wants("ir") or not rows) else []
+
+    if session.sweep:
+        rows.insert(0, [_tuning(session.sweep)])
 
     height = sum(row[0].image.height for row in rows)
     page, y = Image.new("RGB", (round(WIDTH * _SCALE), height), "white"), 0

@@ -34,7 +34,7 @@ class Listing {
   rows = [];
 
   constructor(store, name, { render, isSelected }) {
-    Object.assign(this, { render, isSelected });
+    Object.assign(this, { store, render, isSelected });
     this.body = h("div");
     this.element = h(`div.listing.${name}`, { onscroll: () => this.paint() }, this.body);
     const observer = new ResizeObserver(() => this.paint());
@@ -51,9 +51,13 @@ class Listing {
   reveal() {
     const { element } = this;
     this.body.style.height = `${this.rows.length * ROW_HEIGHT}px`;
-    const top = this.rows.findIndex(this.isSelected) * ROW_HEIGHT;
+    // The first selected row of the selection's main line, and failing that of any.
+    const { scene, picked } = this.store;
+    const main = picked.op === undefined ? scene.blocks[picked.block]?.line : null;
+    const best = this.rows.findIndex((row, at) => (row.number ? at : row.line) === main && this.isSelected(row, at));
+    const top = (best >= 0 ? best : this.rows.findIndex(this.isSelected)) * ROW_HEIGHT;
     const hidden = top < element.scrollTop || top > element.scrollTop + element.clientHeight - 2 * ROW_HEIGHT;
-    if (top >= 0 && hidden) element.scrollTop = top - 2 * ROW_HEIGHT;
+    if (top >= 0 && hidden) element.scrollTop = top - ROW_HEIGHT * Math.floor(element.clientHeight / 2 / ROW_HEIGHT);
     this.paint();
   }
 
@@ -90,14 +94,14 @@ export function codeView(store) {
 
   const ir = new Listing(store, "ir", {
     isSelected({ op, block, line }) {
-      const { ops, blocks, lines } = store.selection;
+      const { ops, blocks } = store.selection;
       if (op !== undefined) return ops.has(op) && (block === undefined || !store.fades(block));
-      return block === undefined ? line !== undefined && lines.has(line) : blocks.has(block);
+      return block === undefined ? line !== undefined && line === store.picked.line : blocks.has(block);
     },
     render({ text, op, block, line, change }) {
       const picked = op === undefined ? (block === undefined ? { line } : { block }) : { op, block };
       return h(
-        ["div.row", change, /^\s*(check |s\d+ = )/.test(text) && "aside"].filter(Boolean).join("."),
+        ["div.row", change, /^\s*(check |\$\d+ = )/.test(text) && "aside"].filter(Boolean).join("."),
         { onclick: pick(picked, "ir"), style: { "--pl-block": store.colors[block] ?? "transparent" } },
         h("span.gutter", { title: "Source line" }, store.scene.source[line]?.number),
         h("span.sign", null, SIGNS[change]),

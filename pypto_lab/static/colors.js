@@ -16,7 +16,7 @@ function along(stops, position) {
 /** A function from a value in `low..high` to `[r, g, b]`, centred on zero if that is inside. */
 export function ramp(low, high) {
   const reach = Math.max(-low, high);
-  if (low < 0 && high > 0) return (value) => along(SIGNED, 0.5 + value / reach / 2);
+  if (low < 0 && high > 0) return (value) => along(SIGNED, 0.5 + (Math.sign(value) * Math.abs(value / reach) ** 0.7) / 2);
   return (value) => along(TIME, high > low ? (value - low) / (high - low) : 0.5);
 }
 

@@ -34,8 +34,8 @@ export function mount(parent, host) {
     { hidden: true, tabIndex: -1, "data-lm-suppress-shortcuts": true },
     sweepView(store),
     header(store),
-    alerts(store),
     host.live && controls(store),
+    alerts(store),
     h("nav.tabs", null, tabs, selected),
     views,
   );

@@ -96,7 +96,7 @@ export class Plot {
     }
     const style = this.styler();
     for (const entry of this.distinct) this.drawTile(pen, surface, entry, style);
-    pen.fillStyle = theme.ink;
+    pen.fillStyle = "#1a2030";
     for (const entry of tails) {
       const [left, top, width, height] = this.box(entry);
       const size = Math.min(6, width / 2, height / 2);

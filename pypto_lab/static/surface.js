@@ -18,7 +18,7 @@ export class Surface {
     this.tooltip = h("div.tooltip", { hidden: true });
     this.element = h("div.surface", null, this.box, this.tooltip);
     this.canvas.onpointermove = (event) => this.hover(event);
-    this.canvas.onpointerleave = () => (this.tooltip.hidden = true);
+    this.canvas.onpointerleave = this.canvas.onpointerdown = () => (this.tooltip.hidden = true);
     this.canvas.onclick = (event) => view.click(...this.point(event));
     const observer = new ResizeObserver(() => this.invalidate());
     observer.observe(this.box);

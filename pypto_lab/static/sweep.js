@@ -12,6 +12,11 @@ function plotly(host) {
   }));
 }
 
+/** The map's legend and colour bar serve the roofline beside it too. */
+function withoutKey(trace) {
+  return trace.marker ? { ...trace, showlegend: false, marker: { ...trace.marker, showscale: false } } : trace;
+}
+
 export function sweepView(store) {
   const tools = h("div.tools");
   const story = h("span");
@@ -29,7 +34,7 @@ export function sweepView(store) {
     for (const [index, { data, layout }] of figures.entries()) {
       const chart = charts[index];
       const themed = { ...layout, width: null, height: 320, font: { color, family, size: 11 } };
-      await Plotly.react(chart, data, themed, { displayModeBar: false, responsive: true });
+      await Plotly.react(chart, index ? data.map(withoutKey) : data, themed, { displayModeBar: false, responsive: true });
       chart.removeAllListeners("plotly_click");
       chart.on("plotly_click", ({ points: [{ customdata }] }) => Number.isInteger(customdata) && open(customdata));
     }

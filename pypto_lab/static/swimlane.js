@@ -203,7 +203,7 @@ export class Swimlane {
     }
     for (const { label, y } of this.layout.bands) if (label) surface.text(label, 10, y + 8, { bold: true });
     for (const row of rows.filter(({ height }) => height >= 9)) {
-      const style = { align: "right", size: 10, room: GUTTER - 10, color: row.pipes ? ink : muted };
+      const style = { align: "right", size: row.height < 11 ? 8.5 : 10, room: GUTTER - 10, color: row.pipes ? ink : muted };
       surface.text(row.pipes ? `▾ ${row.name}` : row.name, GUTTER - 8, row.y + row.height / 2, { ...style, bold: row.pipes });
       row.pipes?.forEach(({ name }, at) => surface.text(name, GUTTER - 8, row.y + row.height + (at + 0.5) * this.layout.pipeHeight, { ...style, color: muted }));
     }
@@ -237,6 +237,7 @@ export class Swimlane {
 
   drawSpans(pen, surface, part, spans, lane, y, rowHeight) {
     const height = rowHeight - (rowHeight > 4 ? 1 : 0.4);
+    const fading = this.store.selection.task === undefined ? "40" : "90";
     // Neighbours of one colour that are too small to tell apart become one rectangle.
     let run = { color: null, left: 0, right: 0 };
     const flush = () => {
@@ -246,7 +247,7 @@ export class Swimlane {
     const total = this.eachVisible(spans, lane, part.offset, (span, left, width) => {
       const block = spans.block[span];
       const faded = this.store.selection.blocks.size > 0 && (!part.current || this.store.fades(block));
-      const color = `${part.blocks[block]?.color ?? NEUTRAL}${faded ? "48" : ""}`;
+      const color = `${part.blocks[block]?.color ?? NEUTRAL}${faded ? fading : ""}`;
       if (color === run.color && width < 3 && left - run.right < 0.3) return (run.right = left + width);
       flush();
       run = { color, left, right: left + width - (width >= 3 ? 0.7 : 0) };

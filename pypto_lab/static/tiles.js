@@ -130,7 +130,7 @@ export class Tiles {
     let x = MARGIN + (room - total(across)) / 2;
     plots.forEach((plot, index) => {
       const cell = cells(across)[index];
-      plot.place(x, TITLE, Math.max(widths[index] * across, THINNEST), Math.max(heights[index] * down, THINNEST), cell + GAP - 6);
+      plot.place(x, TITLE, Math.max(widths[index] * across, THINNEST), Math.max(heights[index], plots[index].span[0] > 16 ? Math.max(...heights) / 2 : 0, THINNEST / down) * down, cell + GAP - 6);
       x += cell + GAP;
     });
   }

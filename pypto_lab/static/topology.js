@@ -40,7 +40,7 @@ export class Topology {
     const kernel = `${scene.name} ${scene.blocks.length}`;
     if (kernel !== this.kernel) this.pages = new Map(scene.blocks.length > 3 ? [] : scene.blocks.map((_, id) => [id, 0]));
     this.kernel = kernel;
-    this.summary.textContent = count(scene.graph.dependencies, "edge");
+    this.summary.textContent = count(scene.graph.dependencies, "task edge");
     this.summary.title = scene.graph.summary;
     this.edges = null;
     if (scene.graph.dependencies > MOST_ARROWS) return;
@@ -167,7 +167,7 @@ export class Topology {
 
   drawFrame(pen, surface, { x, y, width, height, label, line }) {
     const { theme } = surface;
-    const selected = this.store.selection.lines.has(line);
+    const selected = line === this.store.picked.line;
     surface.stroke(selected ? theme.accent : theme.muted, selected ? 2 : 0.75, () => pen.roundRect(x, y, width, height, 8), [4, 3]);
     surface.text(`↻ ${label}`, x + INSET, y + 10, { color: theme.muted, size: 10, room: width / 2 - INSET });
   }
@@ -214,15 +214,17 @@ export class Topology {
     if (!node.cell) return;
 
     const first = node.page * PAGE;
+    const numbered = node.cell > 6 * `${this.members[block][first + node.shown - 1]}`.length + 5;
+    const { instances } = store.scene.blocks[block];
     for (let at = 0; at < node.shown; at++) {
       const task = this.members[block][first + at];
       const square = this.square(node, at);
-      const nth = bisect(0, store.scene.blocks[block].instances.length, (i) => store.scene.blocks[block].instances[i] >= store.scene.tasks.instance[task]);
+      const nth = bisect(0, instances.length, (i) => instances[i] >= store.scene.tasks.instance[task]);
       // Iterations alternate in shade, so that their tasks read as groups.
       pen.fillStyle = nth % 2 ? `${color}99` : color;
       pen.fillRect(...square);
       if (store.critical.has(task)) surface.stroke(theme.critical, 2, () => pen.rect(...square));
-      if (node.cell > 6 * `${task}`.length + 5) {
+      if (numbered) {
         surface.text(`${task}`, square[0] + square[2] / 2, square[1] + square[3] / 2 + 0.5, { size: 9, align: "center", color: "#10151f" });
       }
     }

@@ -62,9 +62,9 @@ def test_attention_runs_on_cube_and_vector_cores(cell):
     )
     expect(bench(".pl-timeline footer")).to_contain_text("dependency")
     bench(".pl-source .pl-row", has_text="scores = ").click()
-    # 700, 300 and 450 rows in tiles of 64: each sequence ends in a tail.
+    # 1,500, 700 and 1,900 rows in tiles of 128: each sequence ends in a tail.
     bench.drew(
-        "tiles", re.compile("^q 1450×64 in 64×64: 24 tiles, 3 tails, L1 64×64 · L0 64×64; k ")
+        "tiles", re.compile("^q 4100×64 in 128×64: 33 tiles, 3 tails, L1 128×64 · L0 128×64; k ")
     )
     expect(bench(".pl-gauge b")).to_have_text(["L1", "L0A", "L0B", "L0C"])
 
@@ -119,7 +119,7 @@ def test_a_value_that_is_refused_changes_nothing(cell):
 def test_an_int_argument_retraces(cell):
     bench = cell(ATTENTION)
     tasks = bench.figure("tasks").inner_text()
-    bench.set("keys", 128)
+    bench.set("keys", 1024)
     expect(bench.figure("tasks")).not_to_have_text(tasks)
 
 
@@ -148,7 +148,7 @@ def test_an_op_picked_in_the_ir_shows_in_all(cell):
     expect(bench(".pl-source [aria-selected=true]")).to_contain_text("scores = ")
     block = bench.drew("topology", re.compile(r"block (\d+) selected"))[1]
     bench.drew("timeline", re.compile(f"block {block} selected"))
-    bench.drew("tiles", re.compile("^[^;]*matmul[^;]* 128×256 in 64×128: 4 tiles"))
+    bench.drew("tiles", re.compile("^[^;]*matmul[^;]* 256×512 in 128×256: 4 tiles"))
 
 
 def test_each_stage_of_the_ir_can_be_read(cell):
@@ -198,7 +198,7 @@ def test_swimlane_keys_range_arrows_and_pipes(lab, cell):
 def test_compare_explains_by_line(lab):
     bench = lab.workbench(lab.cells.nth(COMPARISON))
     bench.drew("timeline", re.compile("2 runs"))
-    expect(bench(".pl-comparison tr", has_text="scores = ").first).to_contain_text("→")
+    expect(bench(".pl-comparison tr", has_text="acc[:] = ").first).to_contain_text("→")
 
 
 @pytest.mark.full
