@@ -22,13 +22,18 @@ export function adviceView(store) {
     element.hidden = !items.length;
     element.ariaBusy = false;
   };
-  // Advice is checked by simulating it, so it waits until the controls have come to rest.
+  // Advice is checked by simulating it, which would stall a slider: it waits until they are left.
   let timer;
+  const load = () => {
+    const workbench = element.closest(".pl-workbench");
+    const { top, bottom } = workbench.getBoundingClientRect();
+    if (workbench.querySelector(".pl-card:hover") || top > innerHeight || bottom <= 0) timer = setTimeout(load, 400);
+    else store.ask("advice", {}, (advice) => show(advice ?? []));
+  };
   store.on("scene", () => {
     clearTimeout(timer);
     element.ariaBusy = true;
-    const load = () => store.ask("advice", {}, (advice) => show(advice ?? []));
-    timer = setTimeout(load, store.host.live ? 600 : 0);
+    timer = setTimeout(load, store.host.live ? 800 : 0);
   });
   store.on("close", () => clearTimeout(timer));
   element.hidden = true;

@@ -12,7 +12,8 @@ from pypto.runs.run import Run
 from pypto_lab.views import Json
 from pypto_lab.views.source import SourceLines
 
-_ASCEND_CODE = ("PTO", "C++")
+# Named here, as asking a back end for its listings would make it produce them.
+_HOST_CODE, _ASCEND_CODE = ("LLVM IR", "Assembly"), ("PTO", "C++")
 
 
 def _passes(run: Run) -> Sequence[Stage]:
@@ -24,7 +25,9 @@ def _passes(run: Run) -> Sequence[Stage]:
 def _code_names(run: Run) -> Sequence[str]:
     if not run.plan:
         return ()
-    return _ASCEND_CODE if run.backend == "sim" else list(run.code)
+    if run.backend == "cpu":
+        return _HOST_CODE if run.build else ()
+    return _ASCEND_CODE
 
 
 def stages(run: Run) -> list[Json]:
@@ -46,7 +49,7 @@ def listing(run: Run, lines: SourceLines, stage: int) -> list[Json]:
 
 
 def _code(run: Run, name: str) -> str:
-    if run.backend != "sim":
+    if run.backend == "cpu":
         return run.code[name]
     from pypto.backends.npu import listings  # Only someone who reads it pays for the import.
 

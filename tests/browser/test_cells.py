@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.harness import Notebook
+
 pytestmark = pytest.mark.xdist_group("browser")
 
 ADD = """
@@ -144,6 +146,16 @@ def test_a_report_works_with_no_kernel_and_no_network(lab, open_page):
     task = bench.drew("timeline", re.compile(r"task (\d+) selected with [1-9]"))[1]
     bench.drew("tiles", re.compile(f"task {task} selected"))
     expect(bench(".pl-ir [aria-selected=true]").first).to_be_visible()
+
+
+@pytest.mark.full
+def test_a_notebook_saved_by_jupyterlab_reads_without_its_kernel(lab, browser, server):
+    lab.command("docmanager:save")
+    lab.path.with_name("copy.ipynb").write_bytes(lab.path.read_bytes())
+    copy = Notebook(browser, server, "copy.ipynb")
+    expect(copy.cells.nth(1).locator("img")).to_be_visible()
+    expect(copy.cells.nth(1)).to_contain_text("check passed")
+    copy.page.close()
 
 
 @pytest.mark.full

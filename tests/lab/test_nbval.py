@@ -7,6 +7,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
 
 ROOT = Path(__file__).parents[2]
 TOUR = ROOT / "notebooks/00_tour.ipynb"
@@ -37,6 +39,15 @@ def test_saved_cells_are_small_and_need_no_widget(path):
     for cell in notebook.cells:
         outputs = str(cell.get("outputs"))
         assert len(outputs) < 200_000 and "widget-view" not in outputs
+
+
+@pytest.mark.full
+def test_an_executed_export_has_summaries_and_pictures():
+    notebook = nbformat.read(TOUR, as_version=4)
+    NotebookClient(notebook).execute(env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert len(str(notebook.metadata.widgets)) < 40_000
+    page, _ = HTMLExporter().from_notebook_node(notebook)
+    assert page.count("data:image/png") == 4 and page.count("check passed") == 3
 
 
 @pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.full)])

@@ -91,6 +91,14 @@ def test_heat_maps_hold_the_kernels_values(backend):
         np.testing.assert_allclose(heat["data"], values, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("backend", "code"), [("sim", "pto."), ("cpu", "define ")])
+def test_every_stage_has_a_listing(backend, code):
+    session = rows_session(backend=backend)
+    stages = range(len(session.scene()["stages"]))
+    texts = ["\n".join(row["text"] for row in session.listing(stage)) for stage in stages]
+    assert all(texts) and texts[0].startswith("kernel rows") and code in texts[-2]
+
+
 def test_a_heat_map_says_why_it_is_empty():
     with pytest.raises(PyptoError, match="were not kept"):
         rows_session(input_budget=0).values(0, 0, 0, [0, 0])
