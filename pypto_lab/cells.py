@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-import itertools
+import hashlib
 import linecache
+import traceback
 from collections import defaultdict
 from types import TracebackType
 from typing import Any
@@ -12,6 +13,9 @@ from typing import Any
 from IPython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 from ipywidgets import Widget
+
+from pypto.ir.errors import PyptoError
+from pypto.ir.source import Source
 
 _widgets: dict[str, list[Widget]] = defaultdict(list)
 
@@ -44,6 +48,21 @@ def own(widget: Widget) -> None:
         _widgets[_identity(shell)].append(widget)
 
 
+def short_traceback(error: PyptoError) -> list[str]:
+    """What IPython shows in place of the frames: the message, and the user's lines alone."""
+    text = str(error)
+    frames = traceback.walk_tb(error.__traceback__)
+    in_cells = [
+        (frame.f_code, line)
+        for frame, line in frames
+        if frame.f_globals is get_ipython().user_global_ns
+    ]
+    if in_cells and not error.source:
+        code, line = in_cells[-1]
+        text = str(PyptoError(text, Source(code.co_filename, line, code.co_name)))
+    return [f"\x1b[1;31m{type(error).__name__}\x1b[0m: {text}"]
+
+
 def _outside_pypto(frames: TracebackType | None) -> TracebackType | None:
     if frames is None or frames.tb_frame.f_globals.get("__name__", "").startswith("pypto."):
         return None
@@ -71,10 +90,8 @@ def run_body(shell: InteractiveShell, header: str, body: str) -> Any:
     blank_lines = above.count("\n") if found and not above.strip() else 0
     text = "\n" * blank_lines + shell.transform_cell(f"# {header}\n{body}")
     lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
-    # IPython has counted the running cell by the time that it stores its text.
-    number = len(shell.history_manager.input_hist_raw) - 1 if shell.history_manager else 0
-    names = (f"<cell {number}{f'.{n}' if n else ''}>" for n in itertools.count())
-    name = next(name for name in names if linecache.getlines(name) in ([], lines))
+    # Named by its text, so that an error reads the same under nbval, which does not count cells.
+    name = f"<cell {hashlib.sha256(text.encode()).hexdigest()[:8]}>"
     linecache.cache[name] = (len(text), None, lines, name)
 
     module = shell.transform_ast(shell.compile.ast_parse(text, name))

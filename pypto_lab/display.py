@@ -18,11 +18,19 @@ from pypto_lab.summary import summarise
 from pypto_lab.tuning import Sweep
 from pypto_lab.widget import Workbench
 
+# Hides JupyterLab's "model not found" in the output before, once the kernel is gone. nbval compares
+# this text, so a change to it fails every saved notebook.
+_QUIET_WHEN_GONE = (
+    '<style class="pl-quiet">.jp-OutputArea-child:has(+ * .pl-quiet) '
+    ".jp-OutputArea-output:not(:has(*)) { display: none; }</style>"
+)
+
 
 def open_workbench(session: Session) -> Workbench:
     workbench = Workbench(session)
     cells.own(workbench)
     display(workbench)
+    display({"text/html": _QUIET_WHEN_GONE, "text/plain": ""}, raw=True)
     return workbench
 
 

@@ -119,11 +119,6 @@ class PyptoMagics(Magics):
         save_picture(session)
 
 
-def _short_traceback(error: PyptoError) -> list[str]:
-    """IPython shows this in place of the frames. The message already has the user's line."""
-    return [f"\x1b[1;31m{type(error).__name__}\x1b[0m: {error}"]
-
-
 def load_ipython_extension(shell: InteractiveShell) -> None:
     shell.register_magics(PyptoMagics)
-    PyptoError._render_traceback_ = _short_traceback  # type: ignore[attr-defined]
+    PyptoError._render_traceback_ = cells.short_traceback  # type: ignore[attr-defined]

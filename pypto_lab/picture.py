@@ -127,6 +127,18 @@ def _outline(item: Json, depth: int = 0) -> Iterator[tuple[int, Json]]:
         yield from _outline(child, depth + 1)
 
 
+def _draw_tasks(
+    panel: _Panel, block: Json, critical: set[int], x: float, y: float, w: float
+) -> None:
+    """A square for each of the first tasks of a kernel's only block."""
+    size = 20 if block["tasks"] < 120 else 8
+    across = int(w // size)
+    for task in range(min(block["tasks"], across * (170 // size))):
+        row, column = divmod(task, across)
+        color = _CRITICAL if task in critical else block["color"]
+        panel.box(x + column * size, y + row * size, size - 3, size - 3, color)
+
+
 def _topology(session: Session, scene: Json, width: int) -> _Panel:
     graph = scene["graph"]
     panel = _Panel(f"TOPOLOGY {graph['summary']}", width, 250)
@@ -147,6 +159,8 @@ def _topology(session: Session, scene: Json, width: int) -> _Panel:
         words = f"{_title(scene, item['block'])}: {block['tasks']:,} {block['unit']}"
         mark = " ◆" if item["block"] in critical else ""
         panel.text(x + 10, y + step / 2 - 8, words + mark, room=right - x - 12)
+        if len(items) == 1:
+            _draw_tasks(panel, block, set(scene["critical"].tolist()), x, y + step + 4, right - x)
     if len(shown) < len(items):
         panel.text(10, 28 + len(shown) * step, f"and {len(items) - len(shown)} more", _MUTED)
     for edge in graph["edges"]:

@@ -41,11 +41,12 @@ export function controls(store) {
 
 function card(store, knob) {
   const fields = knob.fields.map((field) => (typeof field.value === "boolean" ? flag : slider)(store, field));
+  const longest = Math.min(28, Math.max(...knob.fields.map(({ label }) => label.length)));
   const verdict = h("span.verdict");
   const elements = (flags) => fields.filter(({ isFlag = false }) => isFlag === flags).map((field) => field.element);
   const element = h(
     `div.card.${knob.kind}`,
-    null,
+    { style: { "--pl-label": `${longest * 6.3}px`, "--pl-columns": Math.ceil(knob.fields.length / 3) } },
     h("div.caption", null, h("b", null, knob.title), lineLink(store, knob.line), verdict, elements(true)),
     h("div.fields", null, elements(false)),
   );

@@ -17,7 +17,7 @@ export function header(store) {
       check && figure(check.passed ? "good" : "bad", check.passed ? "✓ passed" : "✗ failed", "check"),
       scene.tasks.block.length > 0 && figure("tasks", scene.tasks.block.length.toLocaleString("en"), "tasks"),
       scene.bytes !== null && figure("bytes", bytes(scene.bytes), "moved"),
-      figure("latency", time(timeline.latency), `${timeline.source} latency`),
+      figure("latency", time(timeline.latency), timeline.source === "loaded" ? "latency, from files" : `${timeline.source} latency`),
       difference(scene),
     );
   });
@@ -50,8 +50,8 @@ function difference({ start, timeline }) {
 }
 
 export function lineLink(store, line) {
-  const entry = store.scene.source[line];
-  return entry && h("button.link", { type: "button", onclick: () => store.select({ line }) }, `line ${entry.number}`);
+  const name = store.lineName(line);
+  return name && h("button.link", { type: "button", onclick: () => store.select({ line }) }, name);
 }
 
 /** A button that gives a site the shape that a diagnostic or a piece of advice proposes. */

@@ -13,6 +13,7 @@ import { Tiles } from "./tiles.js";
 import { Topology } from "./topology.js";
 
 const TABS = [["all", "Overview"], ["tiles", "Tiles"], ["topology", "Topology"], ["timeline", "Timeline"], ["ir", "IR"]];
+const NEED_KERNEL = ["tiles", "ir"];
 
 export function mount(parent, host) {
   const store = new Store(host);
@@ -43,7 +44,7 @@ export function mount(parent, host) {
 
   const open = (view) => {
     views.dataset.view = view;
-    fill(tabs, segments("View", TABS, view, open));
+    fill(tabs, segments("View", store.scene.stages.length ? TABS : TABS.filter(([name]) => !NEED_KERNEL.includes(name)), view, open));
   };
   store.on("scene", () => {
     if (root.hidden) open(store.scene.view);
@@ -66,7 +67,7 @@ function describeSelection(store) {
   const { scene, picked } = store;
   if (picked.task !== undefined) return store.describe(picked.task).filter(Boolean).slice(0, 3).join(" · ");
   if (picked.op !== undefined) return `Op ${scene.ops[picked.op]?.name}`;
-  if (picked.line !== undefined) return `Line ${scene.source[picked.line].number}`;
+  if (picked.line !== undefined) return store.lineName(picked.line) ?? "";
   if (picked.block !== undefined) return `Block ${store.blockTitle(picked.block)}`;
   return "Click a tile, task, bar or line to follow it through every view";
 }

@@ -55,6 +55,34 @@ export function within({ start, end, firstSpan }, lane, from, to) {
   return [first, bisect(first, high, (span) => start[span] > to)];
 }
 
+/** Draws spans too many to tell apart: the busier a stretch of the lane, the stronger its colour. */
+export function shade(pen, { start, end, block }, [first, last], xOf, colorOf, y, height) {
+  const STRETCH = 6;
+  let run = { left: 0, right: 0 };
+  const flush = () => {
+    [pen.fillStyle, pen.globalAlpha] = [colorOf(run.block), run.strength];
+    pen.fillRect(run.left, y, run.right - run.left, height);
+  };
+  for (let span = first; span < last; ) {
+    const left = xOf(start[span]);
+    let [busy, longest] = [0, span];
+    for (; span < last && xOf(start[span]) < left + STRETCH; span++) {
+      busy += end[span] - start[span];
+      if (end[span] - start[span] > end[longest] - start[longest]) longest = span;
+    }
+    const [ends, next] = [xOf(end[span - 1]), xOf(start[span])];
+    const right = span < last && next - ends < STRETCH ? next : Math.max(ends, left + 1);
+    const strength = Math.round(2 + 6 * Math.min(1, (xOf(busy) - xOf(0)) / (right - left))) / 8;
+    if (run.right !== left || run.strength !== strength || run.block !== block[longest]) {
+      flush();
+      run = { left, strength, block: block[longest] };
+    }
+    run.right = right;
+  }
+  flush();
+  pen.globalAlpha = 1;
+}
+
 /** Busy share by kind of lane, tasks, and idle time by cause, between two times. */
 export function statistics(parts, [from, to]) {
   const [busy, lanes, idle] = [new Map(), new Map(), new Map()];

@@ -115,9 +115,15 @@ export class Store {
     return span >= 0 ? bisect(0, firstSpan.length, (lane) => firstSpan[lane] > span) - 1 : -1;
   }
 
+  /** A line outside the kernel's own file is named with its file. */
+  lineName(line) {
+    const { number, file } = this.scene.source[line] ?? {};
+    return number && (file ? `${file}:${number}` : `line ${number}`);
+  }
+
   blockTitle(id) {
     const { name, line } = this.scene.blocks[id];
-    return this.scene.source[line] ? `${name} · line ${this.scene.source[line].number}` : name;
+    return [name, this.lineName(line)].filter(Boolean).join(" · ");
   }
 
   /** The lines of a task's tooltip. */

@@ -3,7 +3,7 @@
 import { Axis } from "./axis.js";
 import { NEUTRAL } from "./colors.js";
 import { button, count, fill, h, panel, percent, time, toggle } from "./dom.js";
-import { layOut, RULER, statistics, TALLEST_LANE, within } from "./rows.js";
+import { layOut, RULER, shade, statistics, TALLEST_LANE, within } from "./rows.js";
 import { Surface } from "./surface.js";
 
 const GUTTER = 74;
@@ -193,9 +193,9 @@ export class Swimlane {
   }
 
   drawLabels(pen, surface, rows) {
-    const { muted, shade, ink } = surface.theme;
+    const { muted, ink } = surface.theme;
     for (const { kind, y, height, size, labelled } of this.layout.groups) {
-      pen.fillStyle = shade;
+      pen.fillStyle = surface.theme.shade;
       pen.fillRect(GUTTER, y, surface.width - GUTTER - 10, height);
       if (labelled || rows.some((row) => row.pipes && row.kind === kind)) continue;
       surface.text(kind, GUTTER - 8, y + height / 2 - (height > 30 ? 6 : 0), { align: "right", bold: true });
@@ -232,33 +232,39 @@ export class Swimlane {
       painted = Math.max(right, left + 1);
       visit(span, left, painted - left);
     }
-    return last - first;
   }
 
   drawSpans(pen, surface, part, spans, lane, y, rowHeight) {
     const height = rowHeight - (rowHeight > 4 ? 1 : 0.4);
     const fading = this.store.selection.task === undefined ? "40" : "90";
+    const fades = (block) => this.store.selection.blocks.size > 0 && (!part.current || this.store.fades(block));
+    const colorOf = (block) => `${part.blocks[block]?.color ?? NEUTRAL}${fades(block) ? fading : ""}`;
+    const { axis } = this;
+    const [first, last] = within(spans, lane, axis.from - part.offset, axis.to - part.offset);
+    if (last - first > (axis.right - axis.left) / 2) {
+      shade(pen, spans, [first, last], (at) => axis.x(at + part.offset), colorOf, y, height);
+      return last - first;
+    }
     // Neighbours of one colour that are too small to tell apart become one rectangle.
     let run = { color: null, left: 0, right: 0 };
     const flush = () => {
       pen.fillStyle = run.color;
       pen.fillRect(run.left, y, run.right - run.left, height);
     };
-    const total = this.eachVisible(spans, lane, part.offset, (span, left, width) => {
+    this.eachVisible(spans, lane, part.offset, (span, left, width) => {
       const block = spans.block[span];
-      const faded = this.store.selection.blocks.size > 0 && (!part.current || this.store.fades(block));
-      const color = `${part.blocks[block]?.color ?? NEUTRAL}${faded ? fading : ""}`;
+      const color = colorOf(block);
       if (color === run.color && width < 3 && left - run.right < 0.3) return (run.right = left + width);
       flush();
       run = { color, left, right: left + width - (width >= 3 ? 0.7 : 0) };
       if (width < 34 || height < 10) return;
       flush();
       run.right = left;
-      const ink = faded ? surface.theme.muted : "#10151f";
+      const ink = fades(block) ? surface.theme.muted : "#10151f";
       surface.text(part.blocks[block]?.name ?? "stitch", left + 4, y + height / 2 + 0.5, { color: ink, size: 9.5, room: width - 7 });
     });
     flush();
-    return total;
+    return last - first;
   }
 
   drawGaps(surface, { timeline: { gaps }, offset }, lane, y) {

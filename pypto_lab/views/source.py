@@ -29,13 +29,15 @@ class SourceLines:
         for file, numbers in used.items():
             lines = files[file].split("\n")
             shown = {n for number in numbers for n in _definition(files[file], number)}
+            elsewhere = {"file": os.path.basename(file)} if self.rows else {}
             if len(used) > 1:
                 self.rows.append({"text": os.path.basename(file)})
             for number in sorted(shown & set(range(1, len(lines) + 1))):
                 if self.rows and self.rows[-1].get("number", number) < number - 1:
                     self.rows.append({"text": ""})
                 self._positions[file, number] = len(self.rows)
-                self.rows.append({"number": number, "text": lines[number - 1].expandtabs(4)})
+                text = lines[number - 1].expandtabs(4)
+                self.rows.append({"number": number, "text": text, **elsewhere})
 
     def at(self, file: str, line: int) -> int | None:
         return self._positions.get((file, line))

@@ -142,7 +142,7 @@ def test_a_report_works_with_no_kernel_and_no_network(lab, open_page):
     lab.run("pypto_lab.write_report(run, 'report.html');")
     bench = open_page(lab.path.with_name("report.html"))
     bench.drew("topology", re.compile("3 loops"))
-    bench.click_something("timeline")
+    bench.click_something("tiles")
     task = bench.drew("timeline", re.compile(r"task (\d+) selected with [1-9]"))[1]
     bench.drew("tiles", re.compile(f"task {task} selected"))
     expect(bench(".pl-ir [aria-selected=true]").first).to_be_visible()
@@ -155,6 +155,8 @@ def test_a_notebook_saved_by_jupyterlab_reads_without_its_kernel(lab, browser, s
     copy = Notebook(browser, server, "copy.ipynb")
     expect(copy.cells.nth(1).locator("img")).to_be_visible()
     expect(copy.cells.nth(1)).to_contain_text("check passed")
+    expect(copy.cells.nth(1).get_by_text("model not found")).to_have_count(1)
+    expect(copy.cells.nth(1).get_by_text("model not found")).to_be_hidden()
     copy.page.close()
 
 

@@ -28,7 +28,7 @@ def cell(lab):
 
 def test_saved_tour_reads_without_running(lab):
     assert re.search(r"softmax on sim DAV_2201: 16 tasks, .* check passed", lab.saved[SOFTMAX])
-    assert "widget" not in "".join(lab.saved)
+    assert "model not found" not in "".join(lab.saved)
 
 
 def test_softmax_shows_four_views(lab, cell):
@@ -174,11 +174,15 @@ def test_values_of_an_intermediate(cell):
 
 def test_swimlane_keys_range_arrows_and_pipes(lab, cell):
     bench, cells = cell(ATTENTION), lab.cells.count()
+    bench(".pl-source .pl-row", has_text="scores = ").click()
+    bench.drew("tiles", re.compile("^q "))
+    bench.click_something("tiles")
     bench.press("Timeline")
     canvas = bench.canvas("timeline")
     whole = bench.drew("timeline", re.compile(r"; (0 µs to [^;]+)"))[1]
-    bench.click_something("timeline")
-    bench.drew("timeline", re.compile(r"selected with [1-9]\d* arrow"))
+    task = bench.drew("timeline", re.compile(r"(task \d+) selected with [1-9]\d* arrow"))[1]
+    canvas.press("]")
+    expect(bench(".pl-selected")).not_to_contain_text(task, ignore_case=True)
     for key in "wwddaa":
         lab.page.keyboard.press(key)
     expect(canvas).not_to_have_attribute("aria-label", re.compile(whole))

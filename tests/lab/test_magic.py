@@ -42,9 +42,10 @@ def test_outputs_hold_nothing_that_nbval_would_see_vary(cell):
     cell(KERNEL)
     done = cell("%%pypto --backend cpu --check right\nscale(x, out)")
     assert done.stdout == "scale on cpu: check passed\n"
-    widget, saved = (output.data for output in done.outputs)
+    widget, style, saved = (output.data for output in done.outputs)
     assert widget.keys() == {"text/plain", "application/vnd.jupyter.widget-view+json"}
     assert widget["text/plain"] == ""
+    assert style["text/html"].startswith("<style")
     assert saved.keys() == {"image/png"}
 
 
@@ -102,8 +103,16 @@ def test_a_mistake_shows_the_cells_own_line_and_the_next_kernel_works(cell):
     )
     lines = done.stdout.strip().splitlines()
     assert len(lines) == 3
-    assert re.fullmatch(r'  File "<cell [\d.]+>", line 5, in scale', lines[1])
+    assert re.fullmatch(r'  File "<cell \w+>", line 5, in scale', lines[1])
     assert cell(f"%%pypto{KERNEL}scale(x, out)").error is None
+
+
+@pytest.mark.parametrize("magic", ["%%pypto", "# No magic"])
+@pytest.mark.parametrize("call", ["scale(x)", "pypto.profile(scale, x, out).retile({7: (1, 1)})"])
+def test_a_wrong_call_is_short_and_shows_the_calling_line(cell, magic, call):
+    cell(KERNEL)
+    printed = cell(f"{magic}\n{call}").stdout.partition("Error")[2]
+    assert "line 2" in printed and call in printed and len(printed.strip().splitlines()) <= 5
 
 
 def test_what_ran_before_an_error_is_still_shown(shell, cell):
