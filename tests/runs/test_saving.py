@@ -33,7 +33,8 @@ def test_nothing_is_lost(tmp_path, backend):
     assert_same_columns(run.topology, loaded.topology)
     assert_same_columns(run.timeline, loaded.timeline)
     assert repr(loaded.explanation) == repr(run.explanation)
-    assert [*loaded.topology.numbers(3).values()] == [*run.topology.numbers(3).values()]
+    numbers = [sorted(map(str, one.topology.numbers(3).items())) for one in (run, loaded)]
+    assert numbers[0] == numbers[1]
     assert bool(loaded.code) == (backend == "cpu")
     torch.testing.assert_close(loaded.results()["out"], layer_result(*arguments[:3]))
     again = [one.on("sim").retile({1: (8, 64)}).timeline.latency_us for one in (run, loaded)]
