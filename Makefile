@@ -29,4 +29,5 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
+	$(BIN)/python -m benchmarks.simulator
 	$(BIN)/python -m benchmarks
