@@ -8,17 +8,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 
 from pypto_lab.tuning.space import Dimension, numbers
-from pypto_lab.tuning.surrogate import Surrogate
+from pypto_lab.tuning.surrogate import MOST_POINTS, Surrogate
 
 Point = tuple[int, ...]
 """A position in each dimension."""
 
 _PROPOSALS, _PICKS, _PARENTS = 96, 3, 16
 # The results that the surrogate learns from.
-_LEADERS, _OTHERS = 150, 50
+_LEADERS, _OTHERS = MOST_POINTS // 2, MOST_POINTS // 2
 _FEW_TASKS = 400
 
 
@@ -78,7 +77,7 @@ class Search:
         rest = self._ranked[_LEADERS:]
         sample = self._ranked[:_LEADERS] + rest[:: len(rest) // _OTHERS + 1]
         latencies, known = zip(*sample, strict=True)
-        hopes = Surrogate(self._located(known), latencies).hopes(self._located(points)).numpy()
+        hopes = Surrogate(self._located(known), latencies).hopes(self._located(points))
         # A point with many more tasks than the best is slow to simulate, and seldom wins.
         hopes = hopes + (self._cost(points) - self._cost(known[:1])).clip(0)
         return [points[at] for at in np.argsort(hopes, kind="stable")[:_PICKS]]
@@ -87,9 +86,9 @@ class Search:
         pairs = zip(self._tasks, np.transpose(points), strict=True)
         return np.log2(np.maximum(sum(tasks[column] for tasks, column in pairs), _FEW_TASKS))
 
-    def _located(self, points: Sequence[Point]) -> list[torch.Tensor]:
+    def _located(self, points: Sequence[Point]) -> list[np.ndarray]:
         pairs = zip(self._coordinates, np.transpose(points), strict=True)
-        return [torch.from_numpy(table[column]) for table, column in pairs]
+        return [table[column] for table, column in pairs]
 
     def _proposals(self) -> Iterator[Point]:
         draw, weights = self._random, np.log2(self.lengths) ** 2

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
+import numpy as np
 
+MOST_POINTS = 96
+"""With more, BLAS uses threads, which on a busy machine costs more than a simulation does."""
 _REACH = 10.0
 """The distance, in doublings of a size, over which latencies stop being alike."""
 _NOISE = 1e-3
@@ -14,29 +16,27 @@ _WORST_RATIO = 3.0
 
 
 class Surrogate:
-    """A Gaussian process on the logarithm of the latency: a sum of one term for each dimension.
+    """A Gaussian process on the latency: a sum of one term for each dimension.
 
-    A point is given as its coordinates in each dimension. The algebra is torch's, since NumPy's
-    would start a second pool of threads.
+    Points are given as an array of coordinates for each dimension.
     """
 
-    def __init__(self, points: Sequence[torch.Tensor], latencies: Sequence[float]) -> None:
+    def __init__(self, points: Sequence[np.ndarray], latencies: Sequence[float]) -> None:
         self._points = points
         # How bad a bad point is would drown the differences among the good ones.
-        ratios = torch.tensor(latencies, dtype=torch.float64).clamp(min=1e-9)
-        heights = ((ratios / ratios.min()).clamp(max=_WORST_RATIO).log() + 0.02).sqrt()
-        heights = (heights - heights.mean()) / (heights.std(correction=0) + 1e-9)
-        covariance = self._likeness(points) + _NOISE * torch.eye(len(heights))
-        self._factor = torch.linalg.cholesky(covariance)
-        self._weights = torch.cholesky_solve(heights[:, None], self._factor)[:, 0]
+        times = np.maximum(latencies, 1e-9)
+        heights = np.sqrt(np.log(np.minimum(times / times.min(), _WORST_RATIO)) + 0.02)
+        self._heights = (heights - heights.mean()) / (heights.std() + 1e-9)
+        self._precision = np.linalg.inv(self._likeness(points) + _NOISE * np.eye(len(times)))
 
-    def _likeness(self, points: Sequence[torch.Tensor]) -> torch.Tensor:
+    def _likeness(self, points: Sequence[np.ndarray]) -> np.ndarray:
         pairs = zip(points, self._points, strict=True)
-        return torch.stack([(-torch.cdist(a, b, p=1) / _REACH).exp() for a, b in pairs]).mean(0)
+        distances = [np.abs(a.T[:, :, None] - b.T[:, None]).sum(axis=0) for a, b in pairs]
+        return np.exp(np.divide(distances, -_REACH)).mean(axis=0)
 
-    def hopes(self, points: Sequence[torch.Tensor]) -> torch.Tensor:
+    def hopes(self, points: Sequence[np.ndarray]) -> np.ndarray:
         """A low guess for each point: the less that is known of it, the lower."""
         likeness = self._likeness(points)
-        explained = torch.linalg.solve_triangular(self._factor, likeness.T, upper=False)
-        doubt = (1 - explained.square().sum(0)).clamp(min=0).sqrt()
-        return likeness @ self._weights - _CURIOSITY * doubt
+        weights = np.einsum("pk,kl->pl", likeness, self._precision)
+        doubt = np.sqrt((1 - (weights * likeness).sum(axis=1)).clip(0))
+        return (weights * self._heights).sum(axis=1) - _CURIOSITY * doubt
