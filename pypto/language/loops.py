@@ -146,7 +146,7 @@ def _iterate(header: _Header, own: _Range, whole: _Range, unroll: int) -> Iterat
         return
     builder, frame = current(), _consumer_frame()
     outer = builder.scope
-    carrier = _Carrier()
+    carrier, written = _Carrier(), set(builder.written)
     for _ in range(_MAX_PASSES):
         snapshot = Snapshot(frame)
         joints = carrier.enter()
@@ -189,6 +189,7 @@ def _iterate(header: _Header, own: _Range, whole: _Range, unroll: int) -> Iterat
             _leave(joints, ends, always_runs=scalars.at_least(own.trips, 1))
             return
         this.body.is_abandoned = True
+        builder.written &= written
         snapshot.restore()
         snapshot.close()
     fail("What this loop carries from one iteration to the next never settles on one type.")
