@@ -21,7 +21,9 @@ _TILE_ELEMENTS = 4096
 _CACHED_ELEMENTS = 65536
 """And of this size, in the second."""
 _LARGEST_JOINED_ELEMENTS = 4 * _TILE_ELEMENTS
+_LINE_BYTES = 64
 _LINE_ELEMENTS = 64
+_ALIGNED_TILES = 8
 _TRANSPOSED_SIDE = 128
 _STREAMED_COLUMNS = 4096
 _CACHED_COLUMNS = 512
@@ -79,7 +81,7 @@ class HostTarget:
         for axis in reversed(range(len(sizes))):
             wanted = sizes[axis] * _TILE_ELEMENTS // max(1, space.largest_tile(sizes))
             if wanted > sizes[axis]:
-                multiple = _LINE_ELEMENTS if axis in contiguous else 1
+                multiple = _LINE_ELEMENTS if axis in contiguous else _aligning(space, sizes, axis)
                 sizes[axis] = _even(extents[axis], wanted, multiple)
         return tuple(sizes)
 
@@ -147,6 +149,14 @@ def _reads_once(space: Space) -> bool:
                 return False
             reduced.add(op.value)
     return True
+
+
+def _aligning(space: Space, sizes: list[int], axis: int) -> int:
+    """How many rows let each tile start on a cache line, if such a tile costs nothing."""
+    row = space.largest_tile(sizes)
+    item = min(value.dtype.bytes for value in space.axes)
+    rows = _LINE_BYTES // math.gcd(_LINE_BYTES, row * item)
+    return rows if space.extents[axis] >= _ALIGNED_TILES * rows and _reads_once(space) else 1
 
 
 def _round_up(number: int, multiple: int) -> int:

@@ -109,7 +109,7 @@ class NestWriter:
         lookups = [x.lookup for x in (*terms, *self._puts) if isinstance(x, Fetch | Put)]
         light = self.nest.instructions() <= SCALAR_INSTRUCTIONS and not self._folds
         if light and not all(map(self._is_row, lookups)):
-            return 1, 1
+            return 1, 4
         # 16-bit floats are computed in FP32.
         computes = any(isinstance(term, Compute) for term in terms)
         widest = max(4 if computes and t.dtype.is_float else t.dtype.bytes for t in terms)
@@ -131,6 +131,13 @@ class NestWriter:
         """Opens the main loop over the lanes' axis, then its tail, around the caller's body."""
         axis, _, valid = self._lane
         width, wide = self._width, self._width * self._unroll
+        if width == 1:
+            groups = scalars.div(valid, self._unroll) * self._unroll
+            for start, stop, step in (0, groups, self._unroll), (groups, valid, 1):
+                if start != stop:
+                    with self.f.loop(start, stop, step) as i:
+                        yield from (Point({**indices, axis: i + n}, Lanes(1)) for n in range(step))
+            return
         whole: Scalar = scalars.div(valid, wide) * wide
         left = scalars.mod(valid, wide)
         if left != 0 and self._unroll == 1 and self.v.machine.masked:
