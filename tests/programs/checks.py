@@ -1,6 +1,7 @@
 """Runs a case in every way there is, and compares each with the interpreter on the trace."""
 
 import contextlib
+import re
 from dataclasses import replace
 from unittest import mock
 
@@ -20,7 +21,7 @@ from tests.programs import eager
 
 # Programs that the tracer refuses by design, and that the writer does not know to avoid.
 _REFUSALS = {
-    "never written": "every write to a tensor misses it",
+    r"`scratch\d+` .* never written": "every write to a tensor misses it",
     "one of several tensors": "a write to a tensor chosen at run time",
 }
 # Sums of a few thousand such numbers are exact in FP32.
@@ -91,7 +92,7 @@ def trace(case, kernel):
         return kernel.trace(*case.arguments()).specialization.program
     except PyptoError as error:
         for words, reason in _REFUSALS.items():
-            if words in error.message:
+            if re.search(words, error.message):
                 raise Skipped(reason) from None
         if case.wild and error.source:
             raise Skipped("a hostile constant was refused while tracing") from None

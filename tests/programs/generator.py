@@ -137,6 +137,7 @@ class ProgramWriter(ExpressionWriter):
             self.loop: 7 * may_nest,
             self.sweep: 4 * may_nest,
             self.branch: 4 * may_nest,
+            self.accumulate: 2 * may_nest,
         }
         if self.is_tangled:
             weights |= {self.carry: 24 * has_locals, self.rename: 4 * has_locals, self.sweep: 0}
@@ -176,7 +177,7 @@ class ProgramWriter(ExpressionWriter):
         shape, dynamic = self.shape(), self.one_in(4)
         sizes = [f"{self.scratch_rows()} + {shape[0]}" if dynamic else shape[0], *shape[1:]]
         kind = "alias" if dynamic or self.one_in(3) else "local"
-        variable = Variable(self.name("t"), shape, self.dtype(), kind, dynamic)
+        variable = Variable(self.name("scratch"), shape, self.dtype(), kind, dynamic)
         self.line(
             f"{variable.name} = pypto.tensor([{', '.join(map(str, sizes))}], {variable.dtype})"
         )
@@ -280,6 +281,18 @@ class ProgramWriter(ExpressionWriter):
         header = f"for {index} in pypto.loop({bounds}{hint}):"
         with self.block(header, index, escapes=surely_runs and self.one_in(3)):
             self.statements()
+
+    def accumulate(self):
+        """The usual accumulator: declared empty, and first set in the loop's first iteration."""
+        total, index = Variable(self.name("a"), self.shape(), self.dtype()), self.name("i")
+        self.line(f"{total.name} = pypto.tensor({list(total.shape)}, {total.dtype})")
+        with self.block(f"for {index} in pypto.loop({self.scalar()} % 3 + 1):", index):
+            value = self.expression(total.shape, total.dtype)
+            with self.block(f"if pypto.is_loop_begin({index}):"):
+                self.line(f"{total.name}[:] = {value}")
+            with self.block("else:"):
+                self.line(f"{total.name}[:] = {total.name} + {value}")
+        self.tensors.append(total)
 
     def sweep(self):
         """The loop that real kernels are made of: a block of rows in, a block of rows out."""
