@@ -41,12 +41,13 @@ def _answers(session: Session) -> dict[str, Json]:
         # The same text as JSON.stringify gives.
         key = json.dumps([name, arguments], separators=(",", ":"))
         try:
-            text, buffers = wire.pack(session.answer(name, arguments))
+            stored[key] = wire.pack_as_text(session.answer(name, arguments))
         except PyptoError as error:
             stored[key] = {"error": str(error)}
             continue
-        stored[key] = {"text": text, "buffers": [base64.b64encode(x).decode() for x in buffers]}
-        size += 0 if name == "scene" else len(text) + sum(map(len, buffers))
+        size += (
+            0 if name == "scene" else sum(map(len, [stored[key]["text"], *stored[key]["buffers"]]))
+        )
         if size > _OPTIONAL_BYTES:
             break
     return stored

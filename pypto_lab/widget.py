@@ -35,8 +35,8 @@ class Workbench(anywidget.AnyWidget):
     def send_preview(self) -> None:
         """Shows how far a running cell has got. Its kernel is too busy to be asked."""
         if scene := self.session.preview():
-            text, buffers = wire.pack(scene)
-            self.code, self.preview = wire.code(), {"text": text, "buffers": buffers}
+            # As text, because nbclient would save binary parts even after they are replaced.
+            self.code, self.preview = wire.code(), wire.pack_as_text(scene)
 
     def settle(self) -> None:
         """Empties the state again, and makes the views ask for the final scene."""
@@ -60,7 +60,8 @@ class Workbench(anywidget.AnyWidget):
                 text, arrays = wire.pack(
                     self.session.answer(name, message["args"], message["along"])
                 )
-        except Exception as error:  # A retrace runs the user's code, which can raise anything.
+        except (Exception, KeyboardInterrupt) as error:
+            # A retrace runs the user's code, which can raise anything. The views must hear back.
             kind = "" if isinstance(error, PyptoError) else f"{type(error).__name__}: "
             self.send({"id": message["id"], "error": f"{kind}{error}"})
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import json
 from pathlib import Path
@@ -37,3 +38,9 @@ def pack(answer: object) -> tuple[str, list[bytes]]:
         return {"$array": value.dtype.name, "index": len(buffers) - 1}
 
     return json.dumps(answer, default=reference, allow_nan=False, separators=(",", ":")), buffers
+
+
+def pack_as_text(answer: object) -> dict[str, Any]:
+    """`pack`, for where only JSON can go."""
+    text, buffers = pack(answer)
+    return {"text": text, "buffers": [base64.b64encode(buffer).decode() for buffer in buffers]}

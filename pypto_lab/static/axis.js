@@ -100,7 +100,8 @@ export class Axis {
     this.dragged ||= Math.abs(x - drag.x) > 3;
     if (!this.dragged) return;
     if (drag.pans) this.pan((drag.last - x) / (right - left));
-    else this.mark([drag.x, clamp(x, left, right)].map((at) => this.time(at)).sort((a, b) => a - b));
+    else
+      this.mark([drag.x, clamp(x, left, right)].map((at) => this.time(at)).sort((a, b) => a - b));
     drag.last = x;
   }
 

@@ -54,10 +54,14 @@ class Listing {
     // The first selected row of the selection's main line, and failing that of any.
     const { scene, picked } = this.store;
     const main = picked.op === undefined ? scene.blocks[picked.block]?.line : null;
-    const best = this.rows.findIndex((row, at) => (row.number ? at : row.line) === main && this.isSelected(row, at));
+    const best = this.rows.findIndex(
+      (row, at) => (row.number ? at : row.line) === main && this.isSelected(row, at),
+    );
     const top = (best >= 0 ? best : this.rows.findIndex(this.isSelected)) * ROW_HEIGHT;
-    const hidden = top < element.scrollTop || top > element.scrollTop + element.clientHeight - 2 * ROW_HEIGHT;
-    if (top >= 0 && hidden) element.scrollTop = top - ROW_HEIGHT * Math.floor(element.clientHeight / 2 / ROW_HEIGHT);
+    const hidden =
+      top < element.scrollTop || top > element.scrollTop + element.clientHeight - 2 * ROW_HEIGHT;
+    if (top >= 0 && hidden)
+      element.scrollTop = top - ROW_HEIGHT * Math.floor(element.clientHeight / 2 / ROW_HEIGHT);
     this.paint();
   }
 
@@ -86,8 +90,14 @@ export function codeView(store) {
       if (!number) return h("div.row.file", null, text);
       const blocks = store.scene.blocks.flatMap((block, id) => (block.line === line ? [id] : []));
       const share = blocks.reduce((sum, id) => sum + store.scene.blocks[id].share, 0);
-      const cost = { title: "Share of all busy time", style: { "--pl-block": store.colors[blocks[0]] ?? "transparent" } };
-      const gutter = [h("span.gutter", null, number), h("span.cost", cost, blocks.length > 0 && percent(share))];
+      const cost = {
+        title: "Share of all busy time",
+        style: { "--pl-block": store.colors[blocks[0]] ?? "transparent" },
+      };
+      const gutter = [
+        h("span.gutter", null, number),
+        h("span.cost", cost, blocks.length > 0 && percent(share)),
+      ];
       return h("div.row", { onclick: pick({ line }, "source") }, gutter, highlighted(text));
     },
   });
@@ -96,13 +106,21 @@ export function codeView(store) {
     isSelected({ op, block, line }) {
       const { ops, blocks } = store.selection;
       if (op !== undefined) return ops.has(op) && (block === undefined || !store.fades(block));
-      return block === undefined ? line !== undefined && line === store.picked.line : blocks.has(block);
+      return block === undefined
+        ? line !== undefined && line === store.picked.line
+        : blocks.has(block);
     },
     render({ text, op, block, line, change }) {
-      const picked = op === undefined ? (block === undefined ? { line } : { block }) : { op, block };
+      const picked =
+        op === undefined ? (block === undefined ? { line } : { block }) : { op, block };
       return h(
-        ["div.row", change, /^\s*(check |\$\d+ = )/.test(text) && "aside"].filter(Boolean).join("."),
-        { onclick: pick(picked, "ir"), style: { "--pl-block": store.colors[block] ?? "transparent" } },
+        ["div.row", change, /^\s*(check |\$\d+ = )/.test(text) && "aside"]
+          .filter(Boolean)
+          .join("."),
+        {
+          onclick: pick(picked, "ir"),
+          style: { "--pl-block": store.colors[block] ?? "transparent" },
+        },
         h("span.gutter", { title: "Source line" }, store.scene.source[line]?.number),
         h("span.sign", null, SIGNS[change]),
         highlighted(text),
@@ -118,13 +136,22 @@ export function codeView(store) {
     const options = stages.map(({ name }, index) => [index, name]);
     fill(
       tools,
-      stages[stage].hasDiff && toggle("Diff", withDiff, (on) => load((withDiff = on)), { title: "Changes made by this pass" }),
+      stages[stage].hasDiff &&
+        toggle("Diff", withDiff, (on) => load((withDiff = on)), {
+          title: "Changes made by this pass",
+        }),
       menu("Stage", options, stage, (index) => load((stage = index))),
     );
     store.ask("listing", { stage }, (rows, error) => {
       if (stage !== wanted) return;
       rows ??= [{ text: error }];
-      ir.show(withDiff ? rows : rows.filter(({ change }) => change !== "removed").map((row) => ({ ...row, change: null })));
+      ir.show(
+        withDiff
+          ? rows
+          : rows
+              .filter(({ change }) => change !== "removed")
+              .map((row) => ({ ...row, change: null })),
+      );
     });
   }
 

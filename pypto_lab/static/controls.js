@@ -6,12 +6,19 @@ import { lineLink } from "./header.js";
 export function controls(store) {
   const cards = h("div.cards");
   const source = h("pre.tuned", { hidden: true });
-  const reset = button("Reset", () => store.request("reset"), { title: "Go back to the starting point" });
+  const reset = button("Reset", () => store.request("reset"), {
+    title: "Go back to the starting point",
+  });
   const copy = button("Copy source", () =>
     store.ask("tuned_source", {}, async (text, error) => {
       source.textContent = text ?? error;
       // A page that is not served securely has no clipboard: show the text to be selected.
-      const copied = text && (await navigator.clipboard?.writeText(text).then(() => true, () => false));
+      const copied =
+        text &&
+        (await navigator.clipboard?.writeText(text).then(
+          () => true,
+          () => false,
+        ));
       source.hidden = Boolean(copied);
       if (copied) copy.textContent = "✓ Copied";
     }),
@@ -23,11 +30,17 @@ export function controls(store) {
   let built = [];
   store.on("scene", () => {
     const { knobs, name, start } = store.scene;
-    const current = JSON.stringify([name, knobs.map(({ line, fields }) => [line, fields.map(({ id }) => id)])]);
+    const current = JSON.stringify([
+      name,
+      knobs.map(({ line, fields }) => [line, fields.map(({ id }) => id)]),
+    ]);
     if (current !== structure) {
       structure = current;
       built = knobs.map((knob) => card(store, knob));
-      fill(cards, built.map((item) => item.element));
+      fill(
+        cards,
+        built.map((item) => item.element),
+      );
     }
     built.forEach((item, index) => item.judge(knobs[index]));
     element.hidden = !knobs.length;
@@ -35,19 +48,37 @@ export function controls(store) {
     copy.textContent = "Copy source";
     source.hidden = true;
   });
-  store.on("busy", (busy) => busy || built.forEach((item, index) => item.settle(store.scene.knobs[index])));
+  store.on(
+    "busy",
+    (busy) => busy || built.forEach((item, index) => item.settle(store.scene.knobs[index])),
+  );
   return element;
 }
 
 function card(store, knob) {
-  const fields = knob.fields.map((field) => (typeof field.value === "boolean" ? flag : slider)(store, field));
+  const fields = knob.fields.map((field) =>
+    (typeof field.value === "boolean" ? flag : slider)(store, field),
+  );
   const longest = Math.min(28, Math.max(...knob.fields.map(({ label }) => label.length)));
   const verdict = h("span.verdict");
-  const elements = (flags) => fields.filter(({ isFlag = false }) => isFlag === flags).map((field) => field.element);
+  const elements = (flags) =>
+    fields.filter(({ isFlag = false }) => isFlag === flags).map((field) => field.element);
   const element = h(
     `div.card.${knob.kind}`,
-    { style: { "--pl-label": `${longest * 6.3}px`, "--pl-columns": Math.ceil(knob.fields.length / 3) } },
-    h("div.caption", null, h("b", null, knob.title), lineLink(store, knob.line), verdict, elements(true)),
+    {
+      style: {
+        "--pl-label": `${longest * 6.3}px`,
+        "--pl-columns": Math.ceil(knob.fields.length / 3),
+      },
+    },
+    h(
+      "div.caption",
+      null,
+      h("b", null, knob.title),
+      lineLink(store, knob.line),
+      verdict,
+      elements(true),
+    ),
     h("div.fields", null, elements(false)),
   );
   return {
@@ -84,6 +115,13 @@ function slider(store, { id, label }) {
 }
 
 function flag(store, { id, label }) {
-  const box = h("input", { type: "checkbox", onchange: () => store.request("turn", { knob: id, value: box.checked }, id) });
-  return { isFlag: true, element: h("label.flag", null, box, label), settle: ({ value }) => (box.checked = value) };
+  const box = h("input", {
+    type: "checkbox",
+    onchange: () => store.request("turn", { knob: id, value: box.checked }, id),
+  });
+  return {
+    isFlag: true,
+    element: h("label.flag", null, box, label),
+    settle: ({ value }) => (box.checked = value),
+  };
 }

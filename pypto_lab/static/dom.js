@@ -6,7 +6,8 @@ export function h(selector, properties, ...children) {
   const element = document.createElement(tag);
   element.classList.add(...classes.map((name) => `pl-${name}`));
   for (const [key, value] of Object.entries(properties ?? {})) {
-    if (key === "style") for (const pair of Object.entries(value)) element.style.setProperty(...pair);
+    if (key === "style")
+      for (const pair of Object.entries(value)) element.style.setProperty(...pair);
     else if (key.includes("-")) element.setAttribute(key, value);
     else element[key] = value;
   }
@@ -28,7 +29,9 @@ export function toggle(label, pressed, onchange, properties) {
 
 /** One of several `[value, label]`, as a row of buttons. */
 export function segments(label, options, current, onchange) {
-  const buttons = options.map(([value, text]) => toggle(text, value === current, () => onchange(value)));
+  const buttons = options.map(([value, text]) =>
+    toggle(text, value === current, () => onchange(value)),
+  );
   return h("span.segments", { role: "group", "aria-label": label }, buttons);
 }
 
@@ -51,7 +54,8 @@ export const number = (value) => String(Number(value.toPrecision(4)));
 
 function scaled(value, step, units) {
   let unit = 0;
-  while (Math.abs(value) >= step && unit < units.length - 1) [value, unit] = [value / step, unit + 1];
+  while (Math.abs(value) >= step && unit < units.length - 1)
+    [value, unit] = [value / step, unit + 1];
   return `${Number(value.toPrecision(Math.abs(value) < 1000 ? 3 : 4))} ${units[unit]}`;
 }
 

@@ -10,7 +10,9 @@ export function adviceView(store) {
     h(
       "div.item",
       null,
-      item.gain ? h("b.good", { title: "Estimated gain" }, `▼ ${percent(item.gain)}`) : h("b.muted", null, "hint"),
+      item.gain
+        ? h("b.good", { title: "Estimated gain" }, `▼ ${percent(item.gain)}`)
+        : h("b.muted", null, "hint"),
       lineLink(store, item.line),
       item.code ? h("code", { title: item.message }, item.code) : h("span", null, item.message),
       item.code && h("span.muted", null, `${time(item.latency)} estimated`),
@@ -27,7 +29,8 @@ export function adviceView(store) {
   const load = () => {
     const workbench = element.closest(".pl-workbench");
     const { top, bottom } = workbench.getBoundingClientRect();
-    if (workbench.querySelector(".pl-card:hover") || top > innerHeight || bottom <= 0) timer = setTimeout(load, 400);
+    if (workbench.querySelector(".pl-card:hover") || top > innerHeight || bottom <= 0)
+      timer = setTimeout(load, 400);
     else store.ask("advice", {}, (advice) => show(advice ?? []));
   };
   store.on("scene", () => {
@@ -52,8 +55,14 @@ export function comparisonView(store) {
   const body = h("div.list");
   const element = panel("comparison", "What changed, by source line", null, body);
   const cell = (format, before, after) => {
-    const [a, b] = [before, after].map((value) => (value === null || value === undefined ? "–" : format(value)));
-    return h("td", null, a === b ? h("span.muted", null, a) : [h("span.muted", null, `${a} → `), h("b", null, b)]);
+    const [a, b] = [before, after].map((value) =>
+      value === null || value === undefined ? "–" : format(value),
+    );
+    return h(
+      "td",
+      null,
+      a === b ? h("span.muted", null, a) : [h("span.muted", null, `${a} → `), h("b", null, b)],
+    );
   };
   const row = ({ line, text, before, after }) =>
     h(
@@ -65,7 +74,11 @@ export function comparisonView(store) {
   store.on("comparison", (comparison) => {
     element.hidden = !comparison;
     if (!comparison) return;
-    const head = h("tr", null, ["Source", ...COLUMNS.map(([, title]) => title)].map((title) => h("th", null, title)));
+    const head = h(
+      "tr",
+      null,
+      ["Source", ...COLUMNS.map(([, title]) => title)].map((title) => h("th", null, title)),
+    );
     fill(body, h("table", null, head, comparison.lines.map(row)));
   });
   element.hidden = true;

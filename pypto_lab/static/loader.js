@@ -1,13 +1,24 @@
 // The only script in a widget's state. It fetches the rest from Python, once per page, so that a
 // notebook with saved widget state stays small. The HTML report uses `link` and `unpack` too.
 
-const ARRAYS = { uint8: Uint8Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
+const ARRAYS = {
+  uint8: Uint8Array,
+  int32: Int32Array,
+  float32: Float32Array,
+  float64: Float64Array,
+};
+
+function decode(base64) {
+  const text = atob(base64);
+  return new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+}
 
 /** Undoes `wire.pack`: puts typed arrays back in place of their references. */
 export function unpack(text, buffers) {
   return JSON.parse(text, (_, value) => {
     if (!value?.$array) return value;
-    const { buffer, byteOffset, byteLength } = buffers[value.index];
+    const given = buffers[value.index];
+    const { buffer, byteOffset, byteLength } = typeof given === "string" ? decode(given) : given;
     return new ARRAYS[value.$array](buffer.slice(byteOffset, byteOffset + byteLength));
   });
 }
@@ -18,7 +29,10 @@ export function link({ modules, style }) {
   const urls = {};
   const urlOf = (name) => {
     if (!urls[name]) {
-      const text = modules[name].replace(/from "\.\/(\w+\.js)"/g, (_, other) => `from "${urlOf(other)}"`);
+      const text = modules[name].replace(
+        /from "\.\/(\w+\.js)"/g,
+        (_, other) => `from "${urlOf(other)}"`,
+      );
       urls[name] = URL.createObjectURL(new Blob([text], { type: "text/javascript" }));
     }
     return urls[name];

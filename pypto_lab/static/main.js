@@ -12,7 +12,13 @@ import { Swimlane } from "./swimlane.js";
 import { Tiles } from "./tiles.js";
 import { Topology } from "./topology.js";
 
-const TABS = [["all", "Overview"], ["tiles", "Tiles"], ["topology", "Topology"], ["timeline", "Timeline"], ["ir", "IR"]];
+const TABS = [
+  ["all", "Overview"],
+  ["tiles", "Tiles"],
+  ["topology", "Topology"],
+  ["timeline", "Timeline"],
+  ["ir", "IR"],
+];
 const NEED_KERNEL = ["tiles", "ir"];
 
 export function mount(parent, host) {
@@ -44,7 +50,15 @@ export function mount(parent, host) {
 
   const open = (view) => {
     views.dataset.view = view;
-    fill(tabs, segments("View", store.scene.stages.length ? TABS : TABS.filter(([name]) => !NEED_KERNEL.includes(name)), view, open));
+    fill(
+      tabs,
+      segments(
+        "View",
+        store.scene.stages.length ? TABS : TABS.filter(([name]) => !NEED_KERNEL.includes(name)),
+        view,
+        open,
+      ),
+    );
   };
   store.on("scene", () => {
     if (root.hidden) open(store.scene.view);
@@ -65,7 +79,8 @@ export function mount(parent, host) {
 
 function describeSelection(store) {
   const { scene, picked } = store;
-  if (picked.task !== undefined) return store.describe(picked.task).filter(Boolean).slice(0, 3).join(" · ");
+  if (picked.task !== undefined)
+    return store.describe(picked.task).filter(Boolean).slice(0, 3).join(" · ");
   if (picked.op !== undefined) return `Op ${scene.ops[picked.op]?.name}`;
   if (picked.line !== undefined) return store.lineName(picked.line) ?? "";
   if (picked.block !== undefined) return `Block ${store.blockTitle(picked.block)}`;
@@ -82,7 +97,8 @@ function followTheme(store, parent, root) {
     store.emit("theme");
   };
   const attributes = new MutationObserver(update);
-  for (const target of [document.body, document.documentElement]) attributes.observe(target, { attributes: true });
+  for (const target of [document.body, document.documentElement])
+    attributes.observe(target, { attributes: true });
   // An output that was off screen has no style until it is laid out.
   const layout = new ResizeObserver(update);
   layout.observe(root);

@@ -25,7 +25,14 @@ export function layOut(parts, pipes, room) {
     return { label, rows: [...rows.values()] };
   });
   const rows = bands.flatMap((band) => band.rows);
-  const fixed = RULER + 4 + bands.length * (2 * GROUP_GAP + 10 + (bands[0].label ? BAND : 0) + (rows.some((row) => row.unused) ? OPEN : 0));
+  const fixed =
+    RULER +
+    4 +
+    bands.length *
+      (2 * GROUP_GAP +
+        10 +
+        (bands[0].label ? BAND : 0) +
+        (rows.some((row) => row.unused) ? OPEN : 0));
   const height = clamp((room - fixed) / rows.filter((row) => !row.unused).length, 2, TALLEST_LANE);
   const groups = [];
   let y = RULER + 2;
@@ -36,11 +43,18 @@ export function layOut(parts, pipes, room) {
       const group = { kind, y, size: members.length };
       for (const row of members) {
         const least = row.pipes ? OPEN : kind === "scheduler" && members.length === 1 ? 11 : 0;
-        Object.assign(row, { y, height: row.unused ? OPEN / members.length : Math.max(height, least) });
+        Object.assign(row, {
+          y,
+          height: row.unused ? OPEN / members.length : Math.max(height, least),
+        });
         y += row.height + (row.pipes?.length ?? 0) * PIPE;
         row.bottom = y;
       }
-      groups.push({ ...group, height: y - group.y, labelled: members.every((row) => row.height >= 9) });
+      groups.push({
+        ...group,
+        height: y - group.y,
+        labelled: members.every((row) => row.height >= 9),
+      });
       y += GROUP_GAP;
     }
   }
@@ -55,34 +69,6 @@ export function within({ start, end, firstSpan }, lane, from, to) {
   return [first, bisect(first, high, (span) => start[span] > to)];
 }
 
-/** Draws spans too many to tell apart: the busier a stretch of the lane, the stronger its colour. */
-export function shade(pen, { start, end, block }, [first, last], xOf, colorOf, y, height) {
-  const STRETCH = 6;
-  let run = { left: 0, right: 0 };
-  const flush = () => {
-    [pen.fillStyle, pen.globalAlpha] = [colorOf(run.block), run.strength];
-    pen.fillRect(run.left, y, run.right - run.left, height);
-  };
-  for (let span = first; span < last; ) {
-    const left = xOf(start[span]);
-    let [busy, longest] = [0, span];
-    for (; span < last && xOf(start[span]) < left + STRETCH; span++) {
-      busy += end[span] - start[span];
-      if (end[span] - start[span] > end[longest] - start[longest]) longest = span;
-    }
-    const [ends, next] = [xOf(end[span - 1]), xOf(start[span])];
-    const right = span < last && next - ends < STRETCH ? next : Math.max(ends, left + 1);
-    const strength = Math.round(2 + 6 * Math.min(1, (xOf(busy) - xOf(0)) / (right - left))) / 8;
-    if (run.right !== left || run.strength !== strength || run.block !== block[longest]) {
-      flush();
-      run = { left, strength, block: block[longest] };
-    }
-    run.right = right;
-  }
-  flush();
-  pen.globalAlpha = 1;
-}
-
 /** Busy share by kind of lane, tasks, and idle time by cause, between two times. */
 export function statistics(parts, [from, to]) {
   const [busy, lanes, idle] = [new Map(), new Map(), new Map()];
@@ -92,12 +78,14 @@ export function statistics(parts, [from, to]) {
     const [low, high] = [from - offset, to - offset];
     const each = (spans, lane, use) => {
       const [first, last] = within(spans, lane, low, high);
-      for (let at = first; at < last; at++) use(at, Math.min(spans.end[at], high) - Math.max(spans.start[at], low));
+      for (let at = first; at < last; at++)
+        use(at, Math.min(spans.end[at], high) - Math.max(spans.start[at], low));
     };
     timeline.lanes.forEach(({ kind, name }, lane) => {
       if (kind === "scheduler") return;
       const count = ({ firstSpan }) => firstSpan[lane + 1] - firstSpan[lane];
-      if (count(timeline) || count(timeline.gaps)) lanes.set(kind, (lanes.get(kind) ?? new Set()).add(name));
+      if (count(timeline) || count(timeline.gaps))
+        lanes.set(kind, (lanes.get(kind) ?? new Set()).add(name));
       each(timeline, lane, (span, length) => {
         add(busy, kind, length);
         tasks += timeline.count[span];
@@ -110,6 +98,8 @@ export function statistics(parts, [from, to]) {
   return {
     tasks,
     busy: [...lanes].map(([kind, names]) => [kind, (busy.get(kind) ?? 0) / names.size / length]),
-    idle: [...idle].map(([cause, total]) => [cause, total / cores / length]).sort((a, b) => b[1] - a[1]),
+    idle: [...idle]
+      .map(([cause, total]) => [cause, total / cores / length])
+      .sort((a, b) => b[1] - a[1]),
   };
 }

@@ -56,12 +56,19 @@ export class Store {
     if (!scene) return;
     const { block, line } = this.scene?.name === scene.name ? this.picked : {};
     this.scene = scene;
-    this.answers = new Map(scene.along.map(([name, args, answer]) => [JSON.stringify([name, args]), Promise.resolve(answer)]));
+    this.answers = new Map(
+      scene.along.map(([name, args, answer]) => [
+        JSON.stringify([name, args]),
+        Promise.resolve(answer),
+      ]),
+    );
     this.colors = scene.blocks.map(({ color }) => color);
     this.spans = spansOfTasks(scene);
     this.critical = new Set(scene.critical);
     // Tasks and ops are numbered afresh in each scene.
-    this.resolve(block < scene.blocks.length ? { block } : line < scene.source.length ? { line } : {});
+    this.resolve(
+      block < scene.blocks.length ? { block } : line < scene.source.length ? { line } : {},
+    );
     this.emit("scene");
     this.emit("selection");
   }
@@ -78,10 +85,15 @@ export class Store {
     const block = task === undefined ? picked.block : tasks.block[task];
     let chosen = [];
     if (op !== undefined) chosen = [op];
-    else if (line !== undefined) chosen = Object.keys(ops).map(Number).filter((id) => ops[id].related.includes(line));
+    else if (line !== undefined)
+      chosen = Object.keys(ops)
+        .map(Number)
+        .filter((id) => ops[id].related.includes(line));
     else if (block !== undefined) chosen = blocks[block].ops;
     const ids = new Set(chosen);
-    const holding = blocks.flatMap((item, id) => (item.ops.some((other) => ids.has(other)) ? [id] : []));
+    const holding = blocks.flatMap((item, id) =>
+      item.ops.some((other) => ids.has(other)) ? [id] : [],
+    );
     this.picked = { ...picked, block };
     this.selection = {
       task,
@@ -145,7 +157,8 @@ export class Store {
     return [
       `Task ${task} · ${this.blockTitle(tasks.block[task])}`,
       place.join(" · "),
-      span >= 0 && `${timeline.lanes[this.laneOf(task)].name} · ${time(end - start)} from ${time(start)}`,
+      span >= 0 &&
+        `${timeline.lanes[this.laneOf(task)].name} · ${time(end - start)} from ${time(start)}`,
       timeline.count[span] > 1 && `timed together with ${timeline.count[span] - 1} more`,
       this.critical.has(task) && "◆ on the critical path",
     ];

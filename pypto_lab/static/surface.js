@@ -56,7 +56,9 @@ export class Surface {
     [this.width, this.height] = [box.clientWidth, box.clientHeight];
     if (!this.width || !this.height) return;
     const style = getComputedStyle(box);
-    this.theme = Object.fromEntries(THEME.map((name) => [name, style.getPropertyValue(`--pl-${name}`)]));
+    this.theme = Object.fromEntries(
+      THEME.map((name) => [name, style.getPropertyValue(`--pl-${name}`)]),
+    );
     const ratio = devicePixelRatio;
     canvas.width = Math.round(this.width * ratio);
     canvas.height = Math.round(this.height * ratio);
@@ -74,16 +76,25 @@ export class Surface {
     tooltip.hidden = !lines;
     this.canvas.style.cursor = lines ? "pointer" : "";
     if (!lines) return;
-    fill(tooltip, lines.filter(Boolean).map((line) => h("div", null, line)));
+    fill(
+      tooltip,
+      lines.filter(Boolean).map((line) => h("div", null, line)),
+    );
     const { left, top } = this.element.getBoundingClientRect();
     const [x, y] = [event.clientX - left, event.clientY - top];
-    const flip = (at, size, room) => (at + 14 + size > room ? Math.max(0, at - 10 - size) : at + 14);
+    const flip = (at, size, room) =>
+      at + 14 + size > room ? Math.max(0, at - 10 - size) : at + 14;
     tooltip.style.left = `${flip(x, tooltip.offsetWidth, this.width)}px`;
     tooltip.style.top = `${flip(y, tooltip.offsetHeight, this.height)}px`;
   }
 
   /** Writes `words`, cut short to `room`, and returns their width. */
-  text(words, x, y, { color = this.theme.ink, size = 11, bold, align = "left", room = Infinity } = {}) {
+  text(
+    words,
+    x,
+    y,
+    { color = this.theme.ink, size = 11, bold, align = "left", room = Infinity } = {},
+  ) {
     const { pen } = this;
     pen.font = `${bold ? "600 " : ""}${size}px ${this.theme.font}`;
     let { width } = pen.measureText(words);
@@ -138,7 +149,8 @@ export class Surface {
     pen.fillStyle = color;
     pen.beginPath();
     pen.moveTo(x1, y1);
-    for (const side of [-0.8, 0.8]) pen.lineTo(x1 - head * (1.4 * dx + side * dy), y1 - head * (1.4 * dy + side * dx));
+    for (const side of [-0.8, 0.8])
+      pen.lineTo(x1 - head * (1.4 * dx + side * dy), y1 - head * (1.4 * dy + side * dx));
     pen.fill();
   }
 

@@ -14,14 +14,22 @@ function plotly(host) {
 
 /** The map's legend and colour bar serve the roofline beside it too. */
 function withoutKey(trace) {
-  return trace.marker ? { ...trace, showlegend: false, marker: { ...trace.marker, showscale: false } } : trace;
+  return trace.marker
+    ? { ...trace, showlegend: false, marker: { ...trace.marker, showscale: false } }
+    : trace;
 }
 
 export function sweepView(store) {
   const tools = h("div.tools");
   const story = h("span");
   const charts = [h("div.chart", { hidden: true }), h("div.chart", { hidden: true })];
-  const element = panel("sweep", "Tuning", tools, h("div.split", null, charts), h("footer", null, story));
+  const element = panel(
+    "sweep",
+    "Tuning",
+    tools,
+    h("div.split", null, charts),
+    h("footer", null, story),
+  );
   const open = (candidate) => store.request("open_candidate", { candidate });
   let [figures, version] = [];
 
@@ -34,9 +42,15 @@ export function sweepView(store) {
     for (const [index, { data, layout }] of figures.entries()) {
       const chart = charts[index];
       const themed = { ...layout, width: null, height: 320, font: { color, family, size: 11 } };
-      await Plotly.react(chart, index ? data.map(withoutKey) : data, themed, { displayModeBar: false, responsive: true });
+      await Plotly.react(chart, index ? data.map(withoutKey) : data, themed, {
+        displayModeBar: false,
+        responsive: true,
+      });
       chart.removeAllListeners("plotly_click");
-      chart.on("plotly_click", ({ points: [{ customdata }] }) => Number.isInteger(customdata) && open(customdata));
+      chart.on(
+        "plotly_click",
+        ({ points: [{ customdata }] }) => Number.isInteger(customdata) && open(customdata),
+      );
     }
   }
 
@@ -48,7 +62,12 @@ export function sweepView(store) {
     fill(
       tools,
       sweep.progress < 1 && h("progress", { value: sweep.progress }),
-      menu("Candidate", [[null, "Open a candidate…"], ...sweep.ranking], sweep.opened, (candidate) => candidate === null || open(candidate)),
+      menu(
+        "Candidate",
+        [[null, "Open a candidate…"], ...sweep.ranking],
+        sweep.opened,
+        (candidate) => candidate === null || open(candidate),
+      ),
       sweep.best !== null && button("Best", () => open(sweep.best)),
     );
     if (sweep.version === version) return;
@@ -58,6 +77,11 @@ export function sweepView(store) {
     });
   });
   store.on("theme", draw);
-  store.on("close", () => figures && plotly(store.host).then((Plotly) => charts.forEach((chart) => Plotly.purge(chart))));
+  store.on(
+    "close",
+    () =>
+      figures &&
+      plotly(store.host).then((Plotly) => charts.forEach((chart) => Plotly.purge(chart))),
+  );
   return element;
 }

@@ -1,10 +1,26 @@
 // The tile grid on each tensor of one block, and what a tile needs of each buffer.
 
-import { bytes, clamp, count, fill, h, menu, number, panel, percent, segments, shape } from "./dom.js";
+import {
+  bytes,
+  clamp,
+  count,
+  fill,
+  h,
+  menu,
+  number,
+  panel,
+  percent,
+  segments,
+  shape,
+} from "./dom.js";
 import { Plot } from "./plot.js";
 import { Surface } from "./surface.js";
 
-const MODES = [["core", "Core"], ["time", "Time"], ["values", "Values"]];
+const MODES = [
+  ["core", "Core"],
+  ["time", "Time"],
+  ["values", "Values"],
+];
 const [GAP, TITLE, LEGEND, MARGIN, THINNEST, CAPTION] = [20, 38, 18, 12, 16, 112];
 
 export class Tiles {
@@ -20,14 +36,21 @@ export class Tiles {
     this.tools = h("div.tools");
     this.slicers = h("div.slicers");
     this.gauges = h("div.gauges");
-    this.element = panel("tiles", "Tiles", this.tools, this.surface.element, h("footer", null, this.slicers, this.gauges));
+    this.element = panel(
+      "tiles",
+      "Tiles",
+      this.tools,
+      this.surface.element,
+      h("footer", null, this.slicers, this.gauges),
+    );
     store.on("scene", () => this.reset());
     store.on("selection", (from) => this.follow(from));
   }
 
   reset() {
     const { blocks, focus, name } = this.store.scene;
-    if (name !== this.kernel || blocks.length !== this.blocks) [this.block, this.operand] = [focus, -1];
+    if (name !== this.kernel || blocks.length !== this.blocks)
+      [this.block, this.operand] = [focus, -1];
     this.blocks = blocks.length;
     this.kernel = name;
     this.instance = 0;
@@ -42,8 +65,10 @@ export class Tiles {
     }
     const block = scene.blocks[this.block];
     if (!block) return this.surface.invalidate();
-    if (selection.task !== undefined) this.instance = block.instances.indexOf(scene.tasks.instance[selection.task]);
-    else if (from === "ir" && picked.op !== undefined) this.operand = block.operands.findLastIndex(({ op }) => op === picked.op);
+    if (selection.task !== undefined)
+      this.instance = block.instances.indexOf(scene.tasks.instance[selection.task]);
+    else if (from === "ir" && picked.op !== undefined)
+      this.operand = block.operands.findLastIndex(({ op }) => op === picked.op);
     this.load();
   }
 
@@ -57,7 +82,9 @@ export class Tiles {
     const finish = () => {
       if (turn !== this.turn) return;
       const earlier = new Map(this.plots.map((plot) => [plot.key, plot.slice]));
-      this.plots = wanted.filter((index) => grids.get(index)).map((index) => new Plot(this, index, grids.get(index), earlier));
+      this.plots = wanted
+        .filter((index) => grids.get(index))
+        .map((index) => new Plot(this, index, grids.get(index), earlier));
       this.update();
     };
     this.problem = tasks ? null : "This block did not run.";
@@ -80,11 +107,22 @@ export class Tiles {
     const { store } = this;
     const { blocks } = store.scene;
     const block = blocks[this.block];
-    const names = block.operands.map(({ name, access }, index) => [index, access ? `${name} (${access})` : name]);
+    const names = block.operands.map(({ name, access }, index) => [
+      index,
+      access ? `${name} (${access})` : name,
+    ]);
     fill(
       this.tools,
-      blocks.length > 1 && menu("Block", blocks.map((_, id) => [id, store.blockTitle(id)]), this.block, (id) => store.select({ block: id })),
-      menu("Tensor", [[-1, "Main tensors"], ...names], this.operand, (index) => this.load((this.operand = index))),
+      blocks.length > 1 &&
+        menu(
+          "Block",
+          blocks.map((_, id) => [id, store.blockTitle(id)]),
+          this.block,
+          (id) => store.select({ block: id }),
+        ),
+      menu("Tensor", [[-1, "Main tensors"], ...names], this.operand, (index) =>
+        this.load((this.operand = index)),
+      ),
       segments("Colour by", MODES, this.mode, (mode) => this.update((this.mode = mode))),
     );
     fill(this.gauges, block.gauges.map(gauge), block.bound && h("span.muted", null, block.bound));
@@ -97,11 +135,22 @@ export class Tiles {
         set: (value) => (plot.slice[axis] = value),
       })),
     );
-    if (block.instances.length > 1 && this.plots.some((plot) => plot.grid.perInstance || this.mode === "values")) {
-      steppers.unshift({ label: "iteration", size: block.instances.length, value: this.instance, set: (value) => (this.instance = value) });
+    if (
+      block.instances.length > 1 &&
+      this.plots.some((plot) => plot.grid.perInstance || this.mode === "values")
+    ) {
+      steppers.unshift({
+        label: "iteration",
+        size: block.instances.length,
+        value: this.instance,
+        set: (value) => (this.instance = value),
+      });
     }
     if (this.stepping) return;
-    fill(this.slicers, steppers.map((stepper) => this.stepper(stepper)));
+    fill(
+      this.slicers,
+      steppers.map((stepper) => this.stepper(stepper)),
+    );
   }
 
   stepper({ label, size, value, set }) {
@@ -125,18 +174,29 @@ export class Tiles {
     const down = (height - TITLE - LEGEND) / Math.max(...heights);
     const cells = (scale) => widths.map((size) => Math.max(size * scale, caption));
     const total = (scale) => cells(scale).reduce((sum, size) => sum + size);
-    let across = 5 * down;
+    let across = 10 * down;
     while (total(across) > room + 1 && across > 1e-6) across *= 0.97;
     let x = MARGIN + (room - total(across)) / 2;
     plots.forEach((plot, index) => {
       const cell = cells(across)[index];
-      plot.place(x, TITLE, Math.max(widths[index] * across, THINNEST), Math.max(heights[index], plots[index].span[0] > 16 ? Math.max(...heights) / 2 : 0, THINNEST / down) * down, cell + GAP - 6);
+      plot.place(
+        x,
+        TITLE,
+        Math.max(widths[index] * across, THINNEST),
+        Math.max(
+          heights[index],
+          plots[index].span[0] > 16 ? Math.max(...heights) / 2 : 0,
+          THINNEST / down,
+        ) * down,
+        cell + GAP - 6,
+      );
       x += cell + GAP;
     });
   }
 
   draw(pen, surface) {
-    if (!this.plots.length || !this.store.scene.blocks.length) return surface.note(this.problem ?? "No tiles to show.");
+    if (!this.plots.length || !this.store.scene.blocks.length)
+      return surface.note(this.problem ?? "No tiles to show.");
     this.arrange(surface.width, surface.height);
     return this.plots.map((plot) => plot.draw(pen, surface)).join("; ");
   }
@@ -150,7 +210,9 @@ export class Tiles {
     if (!found) return null;
     const { plot, element, entries, value } = found;
     const entry = entries.at(-1);
-    const lines = [`${plot.name}[${element.join(", ")}]${value === undefined ? "" : ` = ${number(value)}`}`];
+    const lines = [
+      `${plot.name}[${element.join(", ")}]${value === undefined ? "" : ` = ${number(value)}`}`,
+    ];
     if (entry === undefined) return [...lines, "No task of this block touches it"];
     const { offsets, extent } = plot.region(entry);
     const { tile } = plot.grid;
@@ -176,7 +238,13 @@ function gauge({ name, used, capacity }) {
   const share = used / capacity;
   return h(
     share > 1 ? "span.gauge.over" : "span.gauge",
-    { title: `${name}: a tile needs ${bytes(used)} of ${bytes(capacity)}`, role: "meter", "aria-label": name, "aria-valuenow": used, "aria-valuemax": capacity },
+    {
+      title: `${name}: a tile needs ${bytes(used)} of ${bytes(capacity)}`,
+      role: "meter",
+      "aria-label": name,
+      "aria-valuenow": used,
+      "aria-valuemax": capacity,
+    },
     h("b", null, name),
     h("span.meter", null, h("span", { style: { width: percent(Math.min(share, 1)) } })),
     `${share > 1 ? "⚠ " : ""}${percent(share)}`,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 
 import numpy as np
 
 from pypto.compiler.ascend import AscendTarget
+from pypto.ir.program import writes
 from pypto.runs.run import Run
+from pypto.timing import BlockInfo
 from pypto_lab.views import Json
 from pypto_lab.views.grids import foremost, operands
 from pypto_lab.views.source import SourceLines
@@ -20,9 +23,19 @@ _WARM = ("#f7a73c", "#f2836a", "#dfbb2e", "#d38f52")
 def captions(run: Run) -> list[Json]:
     """Each block's name and colour."""
     cool, warm = itertools.cycle(_COOL), itertools.cycle(_WARM)
+    infos = () if run.topology is None else run.topology.blocks
+    places = Counter((info.name, info.file, info.line) for info in infos)
+
+    def name(index: int, info: BlockInfo) -> str:
+        # Like blocks from one line are told apart by what they write.
+        alike = places[info.name, info.file, info.line] > 1
+        written = writes(run.plan.blocks[index].ops[-1]) if run.plan and alike else ()
+        targets = (view.buffer.name for view in written if view.buffer.role != "temporary")
+        return " ".join([info.label or info.name, *targets])
+
     return [
-        {"name": info.label or info.name, "color": next(warm if info.unit == "cube" else cool)}
-        for info in (() if run.topology is None else run.topology.blocks)
+        {"name": name(index, info), "color": next(warm if info.unit == "cube" else cool)}
+        for index, info in enumerate(infos)
     ]
 
 

@@ -12,6 +12,7 @@ from pypto.timing.arrays import Ints, distinct
 from pypto_lab.views import Json
 from pypto_lab.views.source import SourceLines
 
+_MOST_EDGES = 10_000_000
 Item = tuple[Json, set[int]]
 """A block or a loop as it is drawn, and the blocks in it."""
 
@@ -79,8 +80,6 @@ def tasks(run: Run) -> Json:
 
 def edges(run: Run) -> Json | None:
     topology = run.topology
-    return (
-        None
-        if topology is None
-        else {"starts": topology.edge_start, "targets": topology.edge_target}
-    )
+    if topology is None or len(topology.edge_target) > _MOST_EDGES:
+        return None
+    return {"starts": topology.edge_start, "targets": topology.edge_target}

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pypto.ir.errors import PyptoRtError
 from pypto.ir.program import Body, Loop, Op, bodies
 from pypto.runs.explanations import GAP_CAUSES
 from pypto.runs.run import Run
 from pypto_lab.views import Json, blocks, controls, graph, lanes, listings
 from pypto_lab.views.source import SourceLines
+
+MOST_TASKS = 1_000_000
 
 
 def _ops(body: Body, lines: SourceLines, loops: list[int]) -> Iterator[tuple[int, Json]]:
@@ -27,6 +30,11 @@ def _ops(body: Body, lines: SourceLines, loops: list[int]) -> Iterator[tuple[int
 
 
 def scene(run: Run, lines: SourceLines) -> Json:
+    if run.topology is not None and len(run.topology) > MOST_TASKS:
+        raise PyptoRtError(
+            f"{len(run.topology):,} tasks are more than the {MOST_TASKS:,} that can be drawn. "
+            "Use larger tiles or smaller tensors."
+        )
     described = blocks.blocks(run, lines)
     diagnostics = [
         {

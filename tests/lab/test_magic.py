@@ -130,6 +130,13 @@ def test_an_edited_cell_never_runs_its_old_text(shell):
         assert shell.user_ns["out"][0, 1] == factor
 
 
+def test_a_launch_too_large_to_draw_still_runs(shell, cell, monkeypatch):
+    monkeypatch.setattr("pypto_lab.views.scene.MOST_TASKS", 2)
+    done = cell(f"%%pypto{KERNEL}scale(x, out)")
+    assert done.error is None and shell.user_ns["out"][0, 1] == 2
+    assert "3 tasks are more than the 2 that can be drawn" in done.stdout
+
+
 def test_many_launches_keep_few_runs(cell):
     cell(f"{KERNEL}import gc\nfrom pypto.runs.run import Run")
     count = "print(sum(type(item) is Run for item in gc.get_objects()))"
