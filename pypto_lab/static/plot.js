@@ -58,7 +58,8 @@ export class Plot {
       if (!grid.extent[entry * rank + this.rows] || !grid.extent[entry * rank + this.columns])
         continue;
       this.entries.push(entry);
-      distinct.set(top * grid.shape[this.columns] + left, entry);
+      const corner = top * grid.shape[this.columns] + left;
+      if (!distinct.has(corner)) distinct.set(corner, entry);
       this.span[0] = Math.max(this.span[0], top + grid.tile[this.rows]);
       this.span[1] = Math.max(this.span[1], left + grid.tile[this.columns]);
     }
@@ -116,10 +117,10 @@ export class Plot {
     );
     this.drawTitle(surface);
 
-    pen.fillStyle = surface.hatch(theme.muted);
-    for (const entry of tails) pen.fillRect(...this.box(entry, true));
     pen.fillStyle = theme.shade;
     pen.fillRect(...frame);
+    pen.fillStyle = surface.hatch(theme.muted);
+    for (const entry of tails) pen.fillRect(...this.box(entry, true));
     if (this.image) {
       const { extent } = this.heat;
       pen.imageSmoothingEnabled = false;

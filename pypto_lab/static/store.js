@@ -127,15 +127,15 @@ export class Store {
     return span >= 0 ? bisect(0, firstSpan.length, (lane) => firstSpan[lane] > span) - 1 : -1;
   }
 
-  /** A line outside the kernel's own file is named with its file. */
-  lineName(line) {
+  /** A line outside the kernel's own file is named with its file, unless `brief`. */
+  lineName(line, brief) {
     const { number, file } = this.scene.source[line] ?? {};
-    return number && (file ? `${file}:${number}` : `line ${number}`);
+    return number && (file && !brief ? `${file}:${number}` : `line ${number}`);
   }
 
-  blockTitle(id) {
+  blockTitle(id, brief) {
     const { name, line } = this.scene.blocks[id];
-    return [name, this.lineName(line)].filter(Boolean).join(" · ");
+    return [name, this.lineName(line, brief)].filter(Boolean).join(" · ");
   }
 
   /** The lines of a task's tooltip. */

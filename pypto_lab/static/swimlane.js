@@ -367,7 +367,12 @@ export class Swimlane {
     const markers = parts
       .filter((part) => part.label)
       .map((part) => [part.offset, part.label, "left"]);
-    if (this.ghost) markers.push([this.ghost, `start: ${time(this.ghost)}`, "right"]);
+    if (this.ghost)
+      markers.push([
+        this.ghost,
+        `start: ${time(this.ghost)}`,
+        axis.x(this.ghost) < 200 ? "left" : "right",
+      ]);
     markers.forEach(([at, label, align], index) => {
       const x = axis.x(at);
       if (x < GUTTER - 1) return;

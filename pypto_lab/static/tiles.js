@@ -209,7 +209,7 @@ export class Tiles {
     const found = this.find(x, y);
     if (!found) return null;
     const { plot, element, entries, value } = found;
-    const entry = entries.at(-1);
+    const entry = entries[0];
     const lines = [
       `${plot.name}[${element.join(", ")}]${value === undefined ? "" : ` = ${number(value)}`}`,
     ];
@@ -228,7 +228,7 @@ export class Tiles {
 
   click(x, y) {
     const found = this.find(x, y);
-    const tasks = found?.entries.map((entry) => found.plot.grid.task[entry]).reverse() ?? [];
+    const tasks = found?.entries.map((entry) => found.plot.grid.task[entry]) ?? [];
     const task = tasks[(tasks.indexOf(this.store.selection.task) + 1) % tasks.length];
     this.store.select(task === undefined ? {} : { task }, "tiles");
   }

@@ -274,7 +274,7 @@ export class Topology {
       align: "right",
     });
     surface.text(node.cell ? "▾" : "▸", x + 7, y + HEAD / 2, { color: theme.muted });
-    surface.text(store.blockTitle(block), x + 19, y + HEAD / 2, {
+    surface.text(store.blockTitle(block, true), x + 19, y + HEAD / 2, {
       bold: true,
       room: width - used - 32,
     });
