@@ -88,12 +88,18 @@ def contest(name: str, size: str, **changes: Any) -> Contest:
     rivals = (
         STRONGER[name](*theirs) if name in STRONGER else torch_rivals(example.reference, *theirs)
     )
+    products = {}
     if name == "w8a8_ffn":
+        x, w_in, _, w_out, *_ = arguments
+        products[torch.int8] = len(x) * (w_in.numel() + w_out.numel())
         rivals["through FP32"] = lambda: example.reference(*theirs)
     if name == "paged_attention":  # Its shapes follow the data, so every request would recompile.
         rivals = {"eager": rivals["eager"]}
     return Contest(
-        lambda: example.kernel(*arguments), rivals, lambda: example.check(arguments, expected)
+        lambda: example.kernel(*arguments),
+        rivals,
+        lambda: example.check(arguments, expected),
+        products=products,
     )
 
 

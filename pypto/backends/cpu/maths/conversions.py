@@ -93,10 +93,14 @@ def _low_bits(x: Vector, dtype: DataType) -> Vector:
     """The low bits of `saturate(x, INT64)`, without 64-bit lanes if the result has none."""
     if dtype.bytes == 8:
         return saturate(x, INT64)
-    whole = x if x.element == "float" else to_integral("trunc", x)
-    low = fma(to_integral("round", whole * 2.0**-32), -(2.0**32), whole)
-    bits = select(low < 2.0**31, low.convert("fptosi", "i32"), -(2**31))
-    bits = select(x >= 2.0**63, -1, select(x > -(2.0**63), bits, 0))
+
+    def wrapped() -> Vector:
+        whole = to_integral("trunc", x)
+        low = fma(to_integral("round", whole * 2.0**-32), -(2.0**32), whole)
+        bits = select(low < 2.0**31, low.convert("fptosi", "i32"), -(2**31))
+        return select(x >= 2.0**63, -1, select(x > -(2.0**63), bits, 0))
+
+    bits = rarely(~(abs(x) < 2.0**31), wrapped, x.convert("fptosi", "i32"))
     return bits.convert("trunc", element_type(dtype))
 
 
