@@ -117,7 +117,7 @@ class Sweep:
     def __repr__(self) -> str:
         ranking = self.ranking
         lines = [
-            f"{self.name}: {len(self):,} candidates on {self.backend}, "
+            f"{self.name}: {len(self):,} candidate{'s' * (len(self) != 1)} on {self.backend}, "
             f"{len(self) - len(ranking):,} rejected ({_ENDINGS[self.stopped]})"
         ]
         if ranking:

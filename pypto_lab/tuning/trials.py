@@ -96,9 +96,7 @@ class Checker:
 
     def __init__(self, start: Run) -> None:
         assert start.program is not None
-        began = time.perf_counter()
         self._expected = self._results(start)
-        self.seconds = time.perf_counter() - began
         # A knob may move where a narrow intermediate is rounded.
         types = {op.value.dtype.torch for op in all_ops(start.program.body)}
         self._tolerance = max((TOLERANCES.get(dtype, 0.0) for dtype in types), default=0.0)

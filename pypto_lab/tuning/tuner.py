@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures as futures
 import contextlib
+import functools
 import math
 import time
 import warnings
@@ -30,11 +31,12 @@ from pypto_lab.tuning.trials import (
 )
 
 # A search of the default space has converged after this many candidates per dimension gain nothing.
-_PATIENCE, _LEAST_GAIN = 400, 0.001
+# The cpu back end picks its own tiles, which a few candidates show.
+_PATIENCE, _PATIENCE_ON_CPU, _LEAST_GAIN = 400, 10, 0.001
 _REPORT_EVERY_S = 0.2
 _BATCH, _BATCHES_IN_FLIGHT = 4, 16
 _FINALISTS, _FINAL_S = 4, 0.3
-_QUICK_CHECK_S = 0.4
+_QUICK_CHECK_BYTES = 2**22
 
 Results = Iterator[tuple[Point, Candidate] | None]
 """None says only that time has passed."""
@@ -46,9 +48,9 @@ class _Tuner:
         self.start, self.configurer = start, Configurer(start)
         self.dimensions = dimensions(start, space)
         self.search = Search(self.dimensions)
-        self.patience = _PATIENCE * len(self.dimensions) if space is None else math.inf
+        patience = _PATIENCE_ON_CPU if start.backend == "cpu" else _PATIENCE
+        self.patience = patience * len(self.dimensions) if space is None else math.inf
         self.sweep = Sweep(start.name, start.backend, self.search.size)
-        self.checker: Checker | None = None
         self.faults: dict[Program | None, str | None] = {start.program: None}
         self.measured: Measured = {}
         self.best_us, self.improved_at = math.inf, 0
@@ -107,17 +109,23 @@ class _Tuner:
         options = [dimension.options[0] for dimension in self.dimensions]
         if all(option.items() <= written.items() for option in options):
             self.search.tell((0,) * len(options), self.sweep.baseline.latency_us)
-        if reason := self.start.why_no_values:
-            self.sweep.check = f"Values were not checked. {reason}"
-        elif self.start.build is None:
-            self.sweep.check = "Values were not checked, as a loaded Run cannot be executed."
-        else:
-            self.checker = Checker(self.start)
+
+    @functools.cached_property
+    def checker(self) -> Checker | None:
+        """Made on first use, so that a long launch does not take the search's time."""
+        reason = self.start.why_no_values
+        if reason is None:
+            try:
+                return Checker(self.start)
+            except PyptoError as error:
+                reason = f"The kernel as written did not run: {error.message}"
+        self.sweep.check = f"Values were not checked. {reason}"
+        return None
 
     def check_knobs(self, candidate: Candidate) -> None:
         """Rejects the candidate if its trace gives wrong values. Each trace is checked once."""
         program = candidate.run.program
-        if self.checker and program not in self.faults:
+        if program not in self.faults and self.checker:
             self.faults[program] = self.checker.fault(replace(candidate.run))
         candidate.outcome = candidate.outcome._replace(rejected=self.faults.get(program))
 
@@ -184,14 +192,30 @@ class _Tuner:
             latency = again.get(code, (one.latency_us or 0.0) * drift)
             one.outcome = one.outcome._replace(latency_us=latency)
 
-    def check_winner(self, checker: Checker) -> None:
-        for candidate in self.sweep.ranking:
-            if not (
-                fault := self.faults.get(candidate.run.program) or checker.fault(candidate.run)
-            ):
+    def check_winner(self) -> None:
+        for candidate in self.sweep.ranking if self.checker else ():
+            assert self.checker is not None
+            fault = self.faults.get(candidate.run.program) or self.checker.fault(candidate.run)
+            if not fault:
                 self.sweep.check = "Its values match those of the kernel as written."
                 return
             candidate.outcome = candidate.outcome._replace(rejected=fault)
+
+    def conclude(self) -> None:
+        sweep, inputs = self.sweep, self.start.inputs
+        assert inputs is not None
+        sweep.check = sweep.check or "Values were not checked, as the sweep was cut short."
+        with contextlib.suppress(KeyboardInterrupt):
+            if sweep.stopped != "interrupted":
+                self.check_the_rest()
+                if sweep.backend == "cpu":
+                    self.run_off()
+            # Whoever interrupts is waiting.
+            if sweep.stopped != "interrupted" or inputs.bytes <= _QUICK_CHECK_BYTES:
+                self.check_winner()
+        if not sweep.ranking:
+            sweep.check = ""
+        sweep.seconds, sweep.progress = self.elapsed(), 1.0
 
 
 def tune(
@@ -243,14 +267,5 @@ def tune(
         message = f"The sweep stopped early, and kept its results. {error!r}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    sweep.check = sweep.check or "Values were not checked, as the sweep was cut short."
-    with contextlib.suppress(KeyboardInterrupt):
-        if sweep.stopped != "interrupted":
-            tuner.check_the_rest()
-            if start.backend == "cpu":
-                tuner.run_off()
-        checker = tuner.checker
-        if checker and (sweep.stopped != "interrupted" or checker.seconds < _QUICK_CHECK_S):
-            tuner.check_winner(checker)
-    sweep.seconds, sweep.progress = tuner.elapsed(), 1.0
+    tuner.conclude()
     return sweep

@@ -169,6 +169,14 @@ def test_interrupt_keeps_the_results_so_far(monkeypatch):
     found = tune(scale, *scale_arguments(512, 512), on_progress=interrupt)
     assert (found.stopped, len(found)) == ("interrupted", 4)
     assert found.best.run.timeline.latency_us == found.best.latency_us
+    assert "values match" in found.check
+
+
+def test_loaded_run_is_tuned_without_a_check(tmp_path):
+    loaded = pypto.load_run(pypto.profile(scale, *scale_arguments(512, 512)).save(tmp_path))
+    found = tune(loaded, space=SPACE)
+    assert found.best.latency_us < found.baseline.latency_us
+    assert "not checked" in found.check and "loaded from files" in found.check
 
 
 def test_budget_ends_the_search():
