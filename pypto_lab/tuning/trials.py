@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import statistics
 import time
@@ -14,7 +15,7 @@ import torch
 
 from pypto.frontend.launch import build
 from pypto.ir.errors import PyptoError
-from pypto.ir.program import Arguments, Program, all_ops
+from pypto.ir.program import Arguments, all_ops
 from pypto.runs.checking import TOLERANCES, compare_values
 from pypto.runs.files import codec
 from pypto.runs.files.native import describe_inputs, restore_inputs
@@ -34,11 +35,11 @@ class Outcome(NamedTuple):
     bytes_moved: int = 0
     flops: float = 0.0
     compute_us: float = 0.0
-    grids: str = ""
-    """On cpu, which picks its own tiles: equal for candidates of one trace that run equal code."""
+    code: str = ""
+    """On cpu, which picks its own tiles: a digest that is equal where the native code is."""
 
 
-Measured = dict[tuple[Program | None, str], Outcome]
+Measured = dict[str, Outcome]
 """Equal code is timed once, so that noise cannot pass for a gain."""
 
 
@@ -74,10 +75,10 @@ def measure(runs: Sequence[Run], seconds: float = _MEASURE_S) -> list[float]:
 def assess(run: Run, measured: Measured) -> Outcome:
     try:
         if run.backend == "cpu":
-            grids = repr([[axis.size for axis in b.grid] for b in run.executable.plan.blocks])
-            if (run.program, grids) not in measured:
-                measured[run.program, grids] = Outcome(measure([run])[0], grids=grids)
-            return measured[run.program, grids]
+            code = hashlib.sha256(str(run.plan).encode()).hexdigest()[:16]
+            if code not in measured:
+                measured[code] = Outcome(measure([run])[0], code=code)
+            return measured[code]
         if run.backend == "npu":
             repeats = (replace(run).knowing(executable=run.executable) for _ in range(5))
             return Outcome(statistics.median(again.timeline.latency_us for again in repeats))

@@ -139,8 +139,7 @@ class _Tuner:
         return time.perf_counter() - self.began
 
     def accept(self, candidate: Candidate) -> None:
-        if grids := candidate.outcome.grids:
-            code = candidate.run.program, grids
+        if code := candidate.outcome.code:
             candidate.outcome = self.measured.setdefault(code, candidate.outcome)
         latency = candidate.latency_us
         if latency is not None and latency < self.best_us:
@@ -173,7 +172,7 @@ class _Tuner:
     def run_off(self) -> None:
         """The fastest of many measurements is partly luck, so the leaders are measured again."""
         sweep, ranking = self.sweep, self.sweep.ranking
-        codes = {one: (one.run.program, one.outcome.grids) for one in ranking}
+        codes = {one: one.outcome.code for one in ranking}
         runs = {code: one.run for one, code in codes.items()}
         leaders = dict.fromkeys([*list(runs)[:_FINALISTS], codes.get(sweep.baseline)])
         finalists = [code for code in leaders if code]

@@ -107,6 +107,9 @@ def test_cpu_does_not_report_noise_as_a_gain():
     found = tune(scale, *scale_arguments(), backend="cpu", space=SPACE)
     assert found.best is found.baseline
     assert "picks its own tiles" in str(found)
+    space = {"tile[0]": [4, 8], "factor": [2]}
+    found = tune(scale, *scale_arguments(), backend="cpu", space=space)
+    assert len({candidate.latency_us for candidate in found.candidates}) == 1
 
 
 @pytest.mark.parametrize("backend", ["sim", "cpu"])

@@ -123,10 +123,10 @@ def parse_swimlane(document: dict[str, Any]) -> Capture:
     }
     capture = Capture(about=dict(document.get("otherData") or {}))
     lanes: dict[str, int] = {}
-    for _, name in sorted(names.items()):
-        if (kind := _LANE_KINDS.get(name.rpartition("_")[0])) and name not in lanes:
-            lanes[name] = len(lanes)
-            capture.lanes.append(Lane(name, kind))
+    for _, title in sorted(names.items()):
+        if (kind := _LANE_KINDS.get(title.rpartition("_")[0])) and title not in lanes:
+            lanes[title] = len(lanes)
+            capture.lanes.append(Lane(title, kind))
 
     starts: dict[Any, list[tuple[float, Key]]] = {}
     ends: dict[Any, list[tuple[float, Key]]] = {}
