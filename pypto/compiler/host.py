@@ -13,6 +13,7 @@ from pypto.compiler.outputs import build_in_outputs
 from pypto.compiler.space import Space
 from pypto.compiler.widening import widen_loops
 from pypto.ir import primitives as prim
+from pypto.ir.dtypes import BF16, FP32
 from pypto.ir.program import Block, Op, Program
 from pypto.ir.values import Value
 
@@ -105,13 +106,16 @@ class HostTarget:
         def sides(down: int, across: int) -> tuple[int, int]:
             return _round_up(-(-rows // down), 12), _round_up(-(-columns // across), 64)
 
+        # Where the left operand is read in place, only the right one's packing repeats.
+        in_place = matmul.operands[0].dtype in (FP32, BF16) and not matmul.primitive.a_transposed
+        tallness = 8 if in_place else 2
         down = across = 1
         while True:
             height, width = map(min, sides(down, across), (rows, columns))
             fits = height * width <= largest
             if (fits and down * across % tiles == 0) or (height <= 12 and width <= 64):
                 break
-            if width > 64 and 2 * width > height:
+            if width > 64 and tallness * width > height:
                 across += 1
             else:
                 down += 1

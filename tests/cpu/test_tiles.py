@@ -176,6 +176,18 @@ def test_a_tile_reads_before_it_writes():
     b.check()
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("room", [5, 30, 48])
+def test_a_concat_is_stored_piece_by_piece(in_place, room):
+    b = Builder()
+    view = b.buffer(torch.arange(40.0 * 48).reshape(40, 48))
+    low, high = b.load(view, (40, 24)), b.load(view, (40, 24), (0, 24))
+    swapped = b.op(prim.Concat(1), [high, b.apply("add", low, high)], (40, 48), FP32)
+    target = view if in_place else b.buffer(torch.ones(37, 48))
+    b.store(b.apply("neg", swapped), target, (0, b.size(48 - room)))
+    b.check()
+
+
 def test_empty_tensors_are_never_touched():
     b = Builder()
     x = b.load(b.buffer(torch.zeros(0, 8)), (4, 8), valid=(0, 8))

@@ -8,13 +8,16 @@ from pypto.backends.cpu.lanes import Vector, Vectors
 from pypto.backends.cpu.terms import Fold
 from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BOOL, FP32, FP64, INT32, UINT64, DataType
+from pypto.ir.scalars import Scalar
 
+STATE_BYTES = 16
+"""More than the state of any one lane takes."""
 FP32_TERMS = 32
 """A partial sum of more terms than this is kept in FP64."""
 
 
 class Accumulator:
-    """`width` partial results, each of which takes at most `terms` updates."""
+    """`width` partial results, each of which takes at most `terms` updates. Starts empty."""
 
     def __init__(self, vectors: Vectors, fold: Fold, width: int, terms: int) -> None:
         self.vectors, self.fold, self.width = vectors, fold, width
@@ -31,10 +34,19 @@ class Accumulator:
         self._tracks_nan = dtype.is_float and self.kind in ("max", "min")
         self.types = (state, INT32) if self.finds else (state,)
         self._cells = [vectors.f.stack(Vector("", t, width).type) for t in self.types]
+        self.bytes = sum(t.bytes for t in self.types)
+        best = self._identity(state, width)
+        self.set([best, vectors.constant(0, INT32, width)] if self.finds else [best])
 
-    def initial(self) -> list[Vector]:
-        best = self._identity(self.types[0], self.width)
-        return [best, self.vectors.constant(0, INT32, self.width)] if self.finds else [best]
+    def save(self, address: Scalar) -> None:
+        for part in self.get():
+            self.vectors.store(address, 1, part, None)
+            address += self.width * part.dtype.bytes
+
+    def restore(self, address: Scalar) -> None:
+        places = address, address + self.width * self.types[0].bytes
+        pairs = zip(places, self.types, strict=False)
+        self.set([self.vectors.load(at, 1, dtype, self.width, None) for at, dtype in pairs])
 
     def get(self) -> list[Vector]:
         return [
@@ -46,7 +58,7 @@ class Accumulator:
         for part, cell in zip(state, self._cells, strict=True):
             self.vectors.f.emit(f"store {part}, ptr {cell}")
 
-    def update(self, x: Vector, mask: Vector | None, positions: Vector | None) -> None:
+    def update(self, x: Vector, mask: Vector | None, positions: Vector | None = None) -> None:
         """Takes in a vector, which may be some times wider than the state."""
         v, state = self.vectors, self.get()
         x = self._prepared(x, mask)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pypto.backends.cpu.context import LINE
-from pypto.backends.cpu.folds import Accumulator
+from pypto.backends.cpu.folds import STATE_BYTES, Accumulator
 from pypto.backends.cpu.lanes import (
     LARGEST_SHUFFLED_STRIDE,
     Lanes,
@@ -156,23 +156,18 @@ class NestWriter:
         v, axis = self.v, self._lane.axis
         terms = self._lane.size // (self._width * self._unroll)
         accumulators = [Accumulator(v, fold, self._width, terms) for fold in self._folds]
-        for accumulator in accumulators:
-            accumulator.set(accumulator.initial())
         for point in self._steps(indices):
             values = self._body(point)
             for accumulator in accumulators:
-                x = values[accumulator.fold.term]
+                x, array = values[accumulator.fold.term], accumulator.fold.array
                 if accumulator.scans:
-                    self._store(
-                        accumulator.fold.array, point, accumulator.scan_lanes(x, point.mask)
+                    self._store(array, point, accumulator.scan_lanes(x, point.mask))
+                elif accumulator.finds:
+                    accumulator.update(
+                        x, point.mask, v.sequence(point.indices[axis], INT32, x.width)
                     )
                 else:
-                    at = (
-                        v.sequence(point.indices[axis], INT32, x.width)
-                        if accumulator.finds
-                        else None
-                    )
-                    accumulator.update(x, point.mask, at)
+                    accumulator.update(x, point.mask)
         for accumulator in accumulators:
             if not accumulator.scans:
                 self._store(accumulator.fold.array, Point(indices, Lanes(1)), accumulator.result())
@@ -182,40 +177,53 @@ class NestWriter:
         f, v, wide = self.f, self.v, self._width * self._unroll
         chunked = folded.size > 2 * ROWS_PER_CHUNK and self._lane.size > wide
         chunk = ROWS_PER_CHUNK if chunked else max(folded.size, 1)
-        room = (self._lane.size + wide) * 8
-        saved = self._workspace(2 * room * len(self._folds)) if chunked else 0
+        room = -(-self._lane.size // wide) * wide * STATE_BYTES
+        saved = self._workspace(room * len(self._folds)) if chunked else 0
         with f.loop(0, scalars.maximum(folded.valid, 1), chunk) as start:
             stop = scalars.minimum(start + chunk, folded.valid)
             for point in self._steps(indices):
                 width, column = point.lanes.width, point.indices[self._lane.axis]
-                accumulators = [Accumulator(v, fold, width, folded.size) for fold in self._folds]
-                places = [
-                    [
-                        (saved + (2 * n + k) * room + column * t.bytes, t)
-                        for k, t in enumerate(a.types)
-                    ]
-                    for n, a in enumerate(accumulators)
-                ]
-                for accumulator, parts in zip(accumulators, places, strict=True):
-                    accumulator.set(accumulator.initial())
+                totals = [Accumulator(v, fold, width, folded.size) for fold in self._folds]
+                places = [saved + n * room + column * t.bytes for n, t in enumerate(totals)]
+                for total, place in zip(totals, places, strict=True) if chunked else ():
+                    with f.when(start):
+                        total.restore(place)
+                self._fold_rows(totals, point, folded.axis, start, stop, chunked)
+                for total, place in zip(totals, places, strict=True):
                     if chunked:
-                        with f.when(start):
-                            accumulator.set([v.load(at, 1, t, width, None) for at, t in parts])
-                with f.loop(start, stop) as row:
-                    here = point._replace(indices={**point.indices, folded.axis: row})
-                    values = self._body(here)
-                    for accumulator in accumulators:
-                        at = v.integer(row, INT32, width) if accumulator.finds else None
-                        accumulator.update(values[accumulator.fold.term], None, at)
-                        if accumulator.scans:
-                            self._store(accumulator.fold.array, here, accumulator.results())
-                for accumulator, parts in zip(accumulators, places, strict=True):
-                    for (address, _), part in zip(parts, accumulator.get(), strict=True):
-                        if chunked:
-                            v.store(address, 1, part, None)
-                    if not accumulator.scans:
+                        total.save(place)
+                    if not total.scans:
                         with f.when(scalars.equal(stop, folded.valid) if chunked else 1):
-                            self._store(accumulator.fold.array, point, accumulator.results())
+                            self._store(total.fold.array, point, total.results())
+
+    def _fold_rows(
+        self,
+        totals: list[Accumulator],
+        point: Point,
+        axis: int,
+        start: Scalar,
+        stop: Scalar,
+        chunked: bool,
+    ) -> None:
+        """A chunk is short enough to sum in FP32, even where its total is kept in FP64."""
+        v, width = self.v, point.lanes.width
+        running = [
+            Accumulator(v, total.fold, width, ROWS_PER_CHUNK)
+            if chunked and not total.fold.is_serial
+            else total
+            for total in totals
+        ]
+        with self.f.loop(start, stop) as row:
+            here = point._replace(indices={**point.indices, axis: row})
+            values = self._body(here)
+            for accumulator in running:
+                at = v.integer(row, INT32, width) if accumulator.finds else None
+                accumulator.update(values[accumulator.fold.term], None, at)
+                if accumulator.scans:
+                    self._store(accumulator.fold.array, here, accumulator.results())
+        for total, part in zip(totals, running, strict=True):
+            if part is not total:
+                total.update(part.get()[0], None)
 
     # One step
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from pypto.backends.cpu import effort
 from pypto.backends.cpu.context import LINE
-from pypto.backends.cpu.rearranging import hazards, regrouped, shift_window
+from pypto.backends.cpu.rearranging import aim_at_stores, hazards, regrouped, shift_window
 from pypto.backends.cpu.terms import (
     Array,
     Axes,
@@ -56,7 +56,9 @@ class Schedule:
     """The `steps` of a tile, and the size of each piece of `scratch` whose address they use."""
 
     def __init__(self, ops: Sequence[Op], addresses: Mapping[Buffer, Var]) -> None:
+        ops = aim_at_stores(ops)
         self.steps: list[Step] = []
+        self._first_steps: list[Step] = []
         self.scratch: dict[Var, int] = {}
         self._addresses = addresses
         self._producers = {op.result: op for op in ops if op.result}
@@ -77,6 +79,7 @@ class Schedule:
             if op not in self._late and op not in self._done:
                 self._lower(op)
         self._write_late()
+        self.steps[:0] = self._first_steps
 
     def _lower(self, op: Op) -> None:
         value, operands = op.value, op.operands
@@ -185,11 +188,16 @@ class Schedule:
         if covered != 1:
             padded = self.allocate(value.shape, value.dtype)
             extent = tuple(map(scalars.minimum, extent, value.valid))
-            self.steps.append(Pad(padded, source, value.valid, extent, covered))
+            pad = Pad(padded, source, value.valid, extent, covered)
+            if ready < 0:  # Out of the way, so that it keeps no two nests apart.
+                self._first_steps.append(pad)
+            else:
+                ready = len(self.steps)
+                self.steps.append(pad)
             choices = zip(source.strides, padded.strides, strict=True)
             strides = tuple(scalars.select(covered, *pair) for pair in choices)
             address = scalars.select(covered, source.address, padded.address)
-            source, ready = Array(address, strides, value.dtype), len(self.steps) - 1
+            source = Array(address, strides, value.dtype)
         self._settle(value, source, ready)
         self._straighten(value)
 
