@@ -286,16 +286,17 @@ def _bound(report: BlockReport, simulation: Simulation, pipes: Floats) -> str:
 
 
 def _workings(report: BlockReport) -> str:
+    they, their, s = ("It", "its", "s") if report.tasks == 1 else ("They", "their", "")
     bound = {
         "memory bandwidth": "the memory bandwidth that all cores share",
         "dispatch": "dispatch, as they end faster than the schedulers hand them out",
-        "latency": "the fixed latency of their copies",
+        "latency": f"the fixed latency of {their} copies",
     }.get(report.bound, f"the {report.bound} pipe")
     text = (
-        f", bound by {bound}. They read {_size(report.bytes_read)} ({report.l2_hit_rate:.0%} from "
-        f"L2) and write {_size(report.bytes_written)}, using "
+        f", bound by {bound}. {they} read{s} {_size(report.bytes_read)} "
+        f"({report.l2_hit_rate:.0%} from L2) and write{s} {_size(report.bytes_written)}, using "
     )
     text += ", ".join(f"{use.bytes / use.limit:.0%} of {use.name}" for use in report.buffers) + "."
     if report.padding >= _NOTABLE:
-        text += f" Padding is {report.padding:.0%} of their arithmetic."
+        text += f" Padding is {report.padding:.0%} of {their} arithmetic."
     return text
