@@ -96,7 +96,10 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
 
 @operation
 def pass_verify_print(*values: object, cond: SymInt = 1) -> None:
-    """Prints each time it is reached and `cond` holds: a tensor's valid box, a scalar's value."""
+    """Prints each time it is reached and `cond` holds: a tensor's valid box, a scalar's value.
+
+    It does nothing unless the verify option `enable_pass_verify` is set.
+    """
 
     def show(found: list[Any]) -> None:
         with np.printoptions(**_printing):  # type: ignore[arg-type]
@@ -111,7 +114,8 @@ def pass_verify_save(tensor: Tensor, fname: str, cond: SymInt = 1, **kwargs: Sym
     """Saves the valid box as `<fname>.npy` each time it is reached and `cond` holds.
 
     Each `$name` in `fname` is filled from the keywords, which may be run-time scalars. The folder
-    is `pass_verify_save_tensor_dir`, or else `tensor` in the output directory.
+    is `pass_verify_save_tensor_dir`, or else `tensor` in the output directory. It does nothing
+    unless the verify option `enable_pass_verify` is set.
     """
     require_tensor(tensor, "tensor")
     template = string.Template(str(fname))

@@ -130,7 +130,7 @@ class Workbench:
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, python=sys.executable, **variables):
         self.folder, self.token = folder, secrets.token_hex()
         private = {
             name: str(folder / ".jupyter" / name)
@@ -152,13 +152,14 @@ class Server:
             "JUPYTER_TOKEN": self.token,
             "PYTHONPATH": str(ROOT),
             "OMP_NUM_THREADS": "2",
+            **variables,
         }
         flags = "--no-browser --allow-root --ip=127.0.0.1 --port=0 --expose-app-in-browser"
         offline = "--LabApp.extension_manager=readonly"
         log = folder / "server.log"
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "jupyterlab", *flags.split(), offline],
+                [python, "-m", "jupyterlab", *flags.split(), offline],
                 cwd=folder,
                 env=environment,
                 stdout=output,

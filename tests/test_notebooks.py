@@ -1,6 +1,7 @@
 """Notebooks as regression tests, with no sanitiser file."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,11 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 TOUR = ROOT / "notebooks/00_tour.ipynb"
+each_notebook = pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+)
 
 
 def nbval(path, threads=2):
@@ -32,7 +36,7 @@ def nbval(path, threads=2):
     )
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@each_notebook
 def test_saved_cells_are_small_and_need_no_widget(path):
     notebook = nbformat.read(path, as_version=4)
     assert "widgets" not in notebook.metadata
@@ -50,10 +54,28 @@ def test_an_executed_export_has_summaries_and_pictures():
     assert page.count("data:image/png") == 4 and page.count("check passed") == 3
 
 
-@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.full)])
-def test_the_tour_passes(threads):
-    result = nbval(TOUR, threads)
+@each_notebook
+def test_every_cell_was_run_and_every_link_leads_somewhere(path):
+    for cell in nbformat.read(path, as_version=4).cells:
+        if cell.cell_type == "code":
+            assert cell.execution_count, "nbval compares nothing in a cell that was not run"
+            assert "stderr" not in [output.get("name") for output in cell.outputs]
+        else:
+            for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", cell.source):
+                assert (path.parent / target).exists()
+
+
+def test_the_tour_passes():
+    result = nbval(TOUR, threads=1)
     assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.full
+@each_notebook
+def test_passes_twice_running_and_at_another_thread_count(path):
+    for threads in (2, 2, 1):
+        result = nbval(path, threads)
+        assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.full

@@ -1,0 +1,7 @@
+# PyPI's torch for Linux brings gigabytes of CUDA, so the CPU build comes from conda-forge.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pip
+  - pytorch-cpu=2.13.0
