@@ -69,6 +69,9 @@ BOUNDS = [
     (100, 300, 1100),
     (30, 9, 64),
     (64, 1100, 300),
+    (4200, 1, 70),
+    (90, 3, 300),
+    (12, 200, 300),
 ]
 
 
@@ -80,6 +83,8 @@ def test_products_are_exact_and_stay_inside(dtype):
         check_sizes(dtype, bounds, (False, True), HOST)
     check_sizes(dtype, BOUNDS[3], (True, True), HOST)
     check_sizes(dtype, BOUNDS[5], (False, True), HOST)
+    check_sizes(dtype, BOUNDS[6], (False, False), HOST)
+    check_sizes(dtype, BOUNDS[7], (True, False), HOST)
 
 
 @pytest.mark.parametrize("machine", [m for m in OTHERS if not m.masked], ids=name_of)
@@ -148,3 +153,11 @@ def test_long_sums_are_accurate(rows):
     c = torch.empty(rows, 300)
     multiply(gemm(FP32, (rows, 300, 8192), False, False, HOST), rows, 300, 8192, a, b, c)
     assert (c / (a.double() @ b.double()) - 1).abs().max() < 1.5e-6
+
+
+@pytest.mark.parametrize("stride", [0, 1])
+def test_rows_of_an_operand_may_overlap(stride):
+    a = torch.arange(400.0).as_strided((300, 3), (stride, 1))
+    b, c = torch.ones(300, 200), torch.empty(3, 200)
+    multiply(gemm(FP32, (3, 200, 300), True, False, HOST), 3, 200, 300, a, b, c)
+    assert torch.equal(c, a.T @ b)

@@ -8,19 +8,24 @@ Operands are row-major with strides in elements. `c` is FP32, or INT32 for INT8 
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.maths.vectors import Vector, select
 from pypto.backends.cpu.matmul import packing, registers
 from pypto.backends.cpu.matmul.words import Words
-from pypto.backends.cpu.routines import Function, Pointer, Routine, divide_up, smaller
+from pypto.backends.cpu.routines import Function, Index, Pointer, Routine, divide_up, smaller
 from pypto.backends.cpu.transposing import transposer
 from pypto.ir.dtypes import DataType
 
 # Up to this many rows, packing B would cost more than it saves.
 FEW_ROWS = 16
-# Up to this many, a transposed B is better read in place, as the left operand.
+FEW_COLUMNS = 4
+# Elements of a B that is packed in no time.
+SMALL_OPERAND = 2**15
+# Up to this many rows, a transposed B is best read in place, as the left operand.
 SWAPPED_ROWS = 64
 # Rows of a transposed A that are packed together: whole cache lines and whole register tiles.
 TURNED_ROWS = 48
@@ -28,6 +33,7 @@ TURNED_ROWS = 48
 STREAMS = 32
 # Words of A's rows that the kernels without packed panels hold at a time.
 LONG_ROW = 4096
+LONG_PITCH = LONG_ROW + 16
 
 
 def gemm(
@@ -38,19 +44,24 @@ def gemm(
     machine: Machine,
 ) -> Routine:
     """The routine that suits products up to `shape`, which is `(m, n, k)`."""
-    m, n, k = shape
+    m, n, k = (max(size, 1) for size in shape)
     words = Words.best(dtype, machine)
-    if not a_transposed:
-        # Streaming groups B's rows into words anew for each few rows of A.
-        if not b_transposed and m <= FEW_ROWS // words.group:
-            return _streaming(words, 1 if m == 1 else 4)
-        if b_transposed and m <= FEW_ROWS and k >= 4 * words.lanes:
-            return _dots(words, 1 if m == 1 else machine.registers // 8)
+    vectors = min(machine.registers // 8, -(-n // words.lanes))
+
+    def swapped(rows: int, columns: int) -> Routine:
+        product = gemm(dtype, (columns, rows, k), not b_transposed, not a_transposed, machine)
+        return _swapped(product, words, a_transposed, b_transposed, rows, columns)
+
+    if n <= FEW_COLUMNS and m > FEW_ROWS and k >= 4 * words.lanes:
+        return swapped(4096, 1 if n == 1 else FEW_COLUMNS)
+    if b_transposed and m <= FEW_ROWS and k >= 4 * words.lanes:
+        return _dots(words, 1 if m == 1 else machine.registers // 8, a_transposed)
+    # Streaming groups B's rows into words anew for every four rows of A.
+    if not b_transposed and (m <= 4 or (m <= FEW_ROWS // words.group and n * k > SMALL_OPERAND)):
+        wide = min(4, -(-n // words.lanes))
+        return _streaming(words, *((1, wide) if m == 1 else (4, vectors)), a_transposed)
     if b_transposed and words.as_stored and m <= SWAPPED_ROWS and n >= 8 * m and k >= 256:
-        return _swapped(
-            gemm(dtype, (max(n, 8 * SWAPPED_ROWS), m, k), False, not a_transposed, machine), words
-        )
-    vectors = min(machine.registers // 8, -(-max(n, 1) // words.lanes))
+        return swapped(-(-m // 16) * 16, 1024)
     if machine.registers == 32 and vectors <= 2:
         rows = 8
     else:
@@ -63,8 +74,9 @@ def gemm(
 class _Product(Function):
     """A function with the parameters of `gemm`, which has dealt with an empty product."""
 
-    def __init__(self, words: Words) -> None:
+    def __init__(self, words: Words, a_transposed: bool, b_transposed: bool) -> None:
         super().__init__(f"gemm.{words.dtype.label}", words.machine)
+        self.words, self.a_transposed, self.b_transposed = words, a_transposed, b_transposed
         self.m, self.n, self.k = self.scalar(), self.scalar(), self.scalar()
         self.a, self.lda = self.pointer(words.source), self.scalar()
         self.b, self.ldb = self.pointer(words.source), self.scalar()
@@ -73,6 +85,12 @@ class _Product(Function):
         with self.when((self.k <= 0) & ~self.accumulate), self.loop(self.m) as i:
             (self.c + i * self.ldc).clear(self.n)
         self.leave_if((self.k <= 0) | (self.m <= 0) | (self.n <= 0))
+
+    def a_at(self, i: Index, k: Index) -> Pointer:
+        return self.a + (self.lda * k + i if self.a_transposed else self.lda * i + k)
+
+    def b_at(self, k: Index, j: Index) -> Pointer:
+        return self.b + (self.ldb * j + k if self.b_transposed else self.ldb * k + j)
 
     def output(self, i: Vector, j: Vector, k: Vector) -> tuple[Vector | Pointer, ...]:
         """The arguments of a `registers.Output`, for the part of K from `k`."""
@@ -90,7 +108,7 @@ def _blocked(
     words: Words, rows: int, vectors: int, a_transposed: bool, b_transposed: bool
 ) -> Routine:
     """A block of B stays packed in the L2 cache while strips of A pass by."""
-    f, width = _Product(words), vectors * words.lanes
+    f, width = _Product(words, a_transposed, b_transposed), vectors * words.lanes
     max_steps, block_words = (512, 2**17 + 512) if words.lanes == 16 else (256, 3 * 2**14 + 256)
     pitch = max_steps + 16
     height = TURNED_ROWS if a_transposed else rows
@@ -108,14 +126,13 @@ def _blocked(
         columns, depth = smaller(f.n - n0, n_step), smaller(f.k - k0, k_step)
         steps, distance = divide_up(depth, words.group), packing.panel_words(words, depth, width)
         panels = divide_up(columns, width)
-        b = f.b + (n0 * f.ldb + k0 if b_transposed else k0 * f.ldb + n0)
-        f.call(pack_b, columns, depth, b, f.ldb, packed_b)
+        f.call(pack_b, columns, depth, f.b_at(k0, n0), f.ldb, packed_b)
         if words.offset:
             with f.loop(panels) as panel:
                 f.call(registers.excess(words, vectors), steps, packed_b + panel * distance)
         with f.loop(f.m, height) as m0:
             count = smaller(f.m - m0, height)
-            a = f.a + (k0 * f.lda + m0 if a_transposed else m0 * f.lda + k0)
+            a = f.a_at(m0, k0)
             usable = f.constant("i1", 0, words.as_stored and not a_transposed)
             in_place = usable & ((depth | f.lda) & words.group - 1).equals(0)
             with f.when(~in_place):
@@ -131,48 +148,71 @@ def _blocked(
 
 
 @functools.cache
-def _swapped(product: Routine, words: Words) -> Routine:
-    """Multiplies the transposes in the other order, and turns the result."""
-    f, turn, chunk = _Product(words), transposer(4, words.machine), 1024
+def _swapped(
+    product: Routine, words: Words, a_transposed: bool, b_transposed: bool, height: int, width: int
+) -> Routine:
+    """Multiplies the transposes in the other order, and turns each piece of the result."""
+    f, turn = _Product(words, a_transposed, b_transposed), transposer(4, words.machine)
     turned = f.scratch + product.scratch_bytes // 4
-    with f.loop(f.n, chunk) as j:
-        columns, corner = smaller(f.n - j, chunk), f.c + j
+    with f.loop(f.m, height) as i, f.loop(f.n, width) as j:
+        rows, columns = smaller(f.m - i, height), smaller(f.n - j, width)
+        corner = f.c + (i * f.ldc + j)
         with f.when(f.accumulate):
-            f.call(turn, f.m, columns, corner, f.ldc, turned, f.m)
-        operands = f.b + j * f.ldb, f.ldb, f.a, f.lda, turned, f.m
-        f.call(product, columns, f.m, f.k, *operands, f.accumulate, f.scratch)
-        f.call(turn, columns, f.m, turned, f.m, corner, f.ldc)
-    return f.publish(product.scratch_bytes + 4 * chunk * SWAPPED_ROWS)
+            f.call(turn, rows, columns, corner, f.ldc, turned, rows)
+        operands = f.b_at(0, j), f.ldb, f.a_at(i, 0), f.lda, turned, rows
+        f.call(product, columns, rows, f.k, *operands, f.accumulate, f.scratch)
+        f.call(turn, columns, rows, turned, rows, corner, f.ldc)
+    return f.publish(product.scratch_bytes + 4 * height * width)
+
+
+@contextlib.contextmanager
+def _long_rows(f: _Product) -> Iterator[tuple[Vector, Vector, Vector, Vector]]:
+    """Packs A piece by piece into scratch. Gives each piece's corner and then its size."""
+    words = f.words
+    longest = LONG_ROW * words.group
+    with f.loop(f.m, FEW_ROWS) as m0, f.loop(f.k, longest) as k0:
+        count, depth = smaller(f.m - m0, FEW_ROWS), smaller(f.k - k0, longest)
+        source, stride = f.a_at(m0, k0), f.lda
+        if f.a_transposed:
+            upright = (f.scratch + FEW_ROWS * LONG_PITCH).to(words.source)
+            strided = ~(f.lda.equals(1) & count.equals(1))
+            with f.when(strided):
+                turn = transposer(words.dtype.bytes, words.machine)
+                f.call(turn, depth, count, source, f.lda, upright, depth)
+            source, stride = upright.where(strided, source), depth
+        f.call(packing.rows(words, LONG_PITCH), count, depth, source, stride, f.scratch)
+        yield m0, k0, count, depth
 
 
 @functools.cache
-def _streaming(words: Words, rows: int) -> Routine:
+def _streaming(words: Words, rows: int, vectors: int, a_transposed: bool) -> Routine:
     """For a few rows: B is read once, a few of its rows at a time, from end to end."""
-    f, pitch = _Product(words), LONG_ROW + 16
-    vectors = 4 if rows == 1 else words.machine.registers // 8
-    kernel = registers.streaming(words, rows, vectors, pitch)
-    with f.loop(f.m, FEW_ROWS) as m0, f.loop(f.k, LONG_ROW * words.group) as k0:
-        count, depth = smaller(f.m - m0, FEW_ROWS), smaller(f.k - k0, LONG_ROW * words.group)
-        f.call(packing.rows(words, pitch), count, depth, f.a + (m0 * f.lda + k0), f.lda, f.scratch)
-        # Short rows are one stream, however many of them there are.
-        step = select(f.ldb * words.dtype.bytes <= 1024, f.index(4 * STREAMS), STREAMS)
-        with f.loop(depth, step) as k, f.loop(f.n, vectors * words.lanes) as j:
-            a, b = f.scratch + k.binary("udiv", words.group), f.b + ((k0 + k) * f.ldb + j)
-            with f.loop(count, rows) as i:
-                operands = smaller(depth - k, step), a + i * pitch, b, f.ldb
-                f.call(kernel, *operands, *f.output(m0 + i, j, k0 + k))
-    return f.publish(4 * FEW_ROWS * pitch)
+    f = _Product(words, a_transposed, False)
+    kernel = registers.streaming(words, rows, vectors, LONG_PITCH)
+    # Short rows are one stream, however many of them there are.
+    step = select(f.ldb * words.dtype.bytes <= 1024, f.index(4 * STREAMS), STREAMS)
+    with (
+        _long_rows(f) as (m0, k0, count, depth),
+        f.loop(depth, step) as k,
+        f.loop(f.n, vectors * words.lanes) as j,
+        f.loop(count, rows) as i,
+    ):
+        a = f.scratch + (i * LONG_PITCH + k.binary("udiv", words.group))
+        operands = smaller(depth - k, step), a, f.b_at(k0 + k, j), f.ldb
+        f.call(kernel, *operands, *f.output(m0 + i, j, k0 + k))
+    return f.publish(4 * FEW_ROWS * LONG_PITCH * (1 + a_transposed))
 
 
 @functools.cache
-def _dots(words: Words, rows: int) -> Routine:
+def _dots(words: Words, rows: int, a_transposed: bool) -> Routine:
     """For a few rows and a transposed B: every element is a dot product of two rows."""
-    f, pitch, columns = _Product(words), LONG_ROW + 16, 4
-    kernel = registers.dots(words, rows, columns, pitch)
-    with f.loop(f.m, FEW_ROWS) as m0, f.loop(f.k, LONG_ROW * words.group) as k0:
-        count, depth = smaller(f.m - m0, FEW_ROWS), smaller(f.k - k0, LONG_ROW * words.group)
-        f.call(packing.rows(words, pitch), count, depth, f.a + (m0 * f.lda + k0), f.lda, f.scratch)
-        with f.loop(f.n, columns) as j, f.loop(count, rows) as i:
-            operands = depth, f.scratch + i * pitch, f.b + (j * f.ldb + k0), f.ldb
-            f.call(kernel, *operands, *f.output(m0 + i, j, k0))
-    return f.publish(4 * FEW_ROWS * pitch)
+    f, columns = _Product(words, a_transposed, True), 4
+    kernel = registers.dots(words, rows, columns, LONG_PITCH)
+    with (
+        _long_rows(f) as (m0, k0, count, depth),
+        f.loop(f.n, columns) as j,
+        f.loop(count, rows) as i,
+    ):
+        operands = depth, f.scratch + i * LONG_PITCH, f.b_at(k0, j), f.ldb
+        f.call(kernel, *operands, *f.output(m0 + i, j, k0))
+    return f.publish(4 * FEW_ROWS * LONG_PITCH * (1 + a_transposed))
