@@ -132,9 +132,9 @@ def streaming(words: Words, rows: int, vectors: int, pitch: int) -> Function:
         sources = [b + first * ldb]
         for i in range(1, words.group):
             sources.append((sources[0] + ldb * i).where(first + i < depth, zeros))
-        for row in sources:
+        for source in sources:
             for line in range(0, vectors * lanes * words.dtype.bytes, 64):
-                (row.to("i8") + (PREFETCH_BYTES + line)).prefetch()
+                (source.to("i8") + (PREFETCH_BYTES + line)).prefetch()
         columns = [
             words.across([(row + j).load_first(output.columns - j, lanes) for row in sources])
             for j in range(0, vectors * lanes, lanes)
