@@ -7,11 +7,11 @@ import torch
 
 from pypto.backends import npu
 from pypto.ir import reference
-from pypto.ir.dtypes import FP64
+from pypto.ir.dtypes import FP64, INT64
 from pypto.ir.interpreter import interpret
 from pypto.ir.program import Arguments
 from pypto.ir.source import CubeTile, Settings, TileSite
-from tests.cpu.programs import SOURCE, Builder, RandomProgram
+from tests.cpu.programs import SOURCE, RandomProgram
 
 
 def check(card, program, arguments, rtol=0.0, atol=0.0, executable=None):
@@ -49,17 +49,21 @@ class Tiled:
         return result
 
 
-class TiledBuilder(Tiled, Builder):
-    pass
-
-
 class TiledRandomProgram(Tiled, RandomProgram):
+    """Without what the back end refuses: FP64, and the order of INT64."""
+
     DTYPES = tuple(dtype for dtype in RandomProgram.DTYPES if dtype is not FP64)
 
     def __init__(self, seed, steps=6):
         choose = random.Random(seed).choice
         self.vector = choose((1, 2)), choose((1, 3)), choose((1, 5, 16, 32)), choose((7, 32, 128))
         super().__init__(seed, steps)
+
+    def add_sort(self, x):
+        return None if x.dtype is INT64 else super().add_sort(x)
+
+    def reduce(self, kind, x, axis):
+        return super().reduce(kind[-3:] if x.dtype is INT64 else kind, x, axis)
 
 
 def traced(kernel, *args):

@@ -41,6 +41,7 @@ PTOAS_FLAGS = (
     "--check-sync-self-coverage",
 )
 _UNPROVEN = re.compile(r"^\[sync-gate:\S+ func=(\w+) .*(?<! OK)$", re.MULTILINE)
+_PROVEN = re.compile(r"^\[sync-gate:g1-self] func=(\w+) .* OK$", re.MULTILINE)
 _BISHENG_FLAGS = (
     "-xcce -std=gnu++17 -O2 -mllvm -cce-aicore-stack-size=0x8000 "
     "-mllvm -cce-aicore-function-stack-size=0x8000 -mllvm -cce-aicore-record-overflow=true "
@@ -183,16 +184,22 @@ def assemble(kernels: Sequence[Kernel], arch: Architecture) -> str:
     ptoas, flags = find_ptoas(), (f"--pto-arch={arch.ptoas}", *PTOAS_FLAGS)
 
     def build(output: Path) -> None:
-        # ptoas cannot always prove the sync that it carries from one step of a loop to the next.
-        # The checks stay on, and such a kernel gives up that overlap instead.
         fenced: set[str] = set()
-        while True:
-            output.with_suffix(".pto").write_text(pto_text(kernels, fenced))
-            done = _run([ptoas.path, "kernels.pto", *flags, "-o", output.name], output.parent)
-            unproven = set(_UNPROVEN.findall(done.stderr))
-            if not done.returncode or unproven <= fenced:
-                break
+
+        def attempt(some: Sequence[Kernel]) -> subprocess.CompletedProcess[str]:
+            output.with_suffix(".pto").write_text(pto_text(some, fenced))
+            return _run([ptoas.path, "kernels.pto", *flags, "-o", output.name], output.parent)
+
+        # ptoas cannot always prove the sync that it carries from one step of a loop to the next.
+        # The checks stay on, and such a kernel gives up that overlap. They stop at the first fault.
+        left, done = kernels, attempt(kernels)
+        while unproven := set(_UNPROVEN.findall(done.stderr)) - fenced:
             fenced |= unproven
+            proven = set(_PROVEN.findall(done.stderr)) - unproven
+            left = [kernel for kernel in left if kernel.name not in proven]
+            done = attempt(left)
+        if len(left) < len(kernels) and not done.returncode:
+            done = attempt(kernels)
         if "vec overflow" in done.stderr:
             raise _Overflow("ptoas cannot place this kernel's tiles in the UB. Use a smaller tile.")
         _output(done)
