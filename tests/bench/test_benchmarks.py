@@ -12,6 +12,7 @@ from benchmarks import report, single
 from benchmarks.contest import Result
 
 
+@pytest.mark.full
 def test_chosen_cases_print_a_table():
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", "--eager", "^operations: abs$", "INT8 small"],
