@@ -32,49 +32,63 @@ function highlighted(text) {
 /** Rows of code, of which only those in sight exist: generated code can be very long. */
 class Listing {
   rows = [];
+  /** The elements in sight, by their position and contents. */
+  built = new Map();
 
   constructor(store, name, { render, isSelected }) {
     Object.assign(this, { store, render, isSelected });
     this.body = h("div");
-    this.element = h(`div.listing.${name}`, { onscroll: () => this.paint() }, this.body);
-    const observer = new ResizeObserver(() => this.paint());
+    this.element = h(`div.listing.${name}`, { onscroll: () => this.invalidate() }, this.body);
+    const observer = new ResizeObserver(() => this.invalidate());
     observer.observe(this.element);
     store.on("close", () => observer.disconnect());
-    store.on("selection", (from) => (from === name ? this.paint() : this.reveal()));
+    store.on("selection", (from) => this.invalidate(from !== name));
   }
 
+  /** A row is rendered from its own fields alone, so an equal row keeps its element. */
   show(rows) {
     this.rows = rows;
-    this.reveal();
+    this.body.style.height = `${rows.length * ROW_HEIGHT}px`;
+    this.invalidate(true);
   }
 
+  invalidate(reveal) {
+    this.reveals ||= reveal;
+    this.frame ??= requestAnimationFrame(() => {
+      if (this.reveals) this.reveal();
+      this.frame = this.reveals = null;
+      this.paint();
+    });
+  }
+
+  /** Scrolls to the first selected row of the selection's main line, or else of any. */
   reveal() {
-    const { element } = this;
-    this.body.style.height = `${this.rows.length * ROW_HEIGHT}px`;
-    // The first selected row of the selection's main line, and failing that of any.
+    const { element, rows, isSelected } = this;
     const { scene, picked } = this.store;
     const main = picked.op === undefined ? scene.blocks[picked.block]?.line : null;
-    const best = this.rows.findIndex(
-      (row, at) => (row.number ? at : row.line) === main && this.isSelected(row, at),
-    );
-    const top = (best >= 0 ? best : this.rows.findIndex(this.isSelected)) * ROW_HEIGHT;
-    const hidden =
-      top < element.scrollTop || top > element.scrollTop + element.clientHeight - 2 * ROW_HEIGHT;
-    if (top >= 0 && hidden)
-      element.scrollTop = top - ROW_HEIGHT * Math.floor(element.clientHeight / 2 / ROW_HEIGHT);
-    this.paint();
+    const best = rows.findIndex((row) => row.line === main && isSelected(row));
+    const top = (best >= 0 ? best : rows.findIndex(isSelected)) * ROW_HEIGHT;
+    if (top < 0) return;
+    const { scrollTop, clientHeight } = element;
+    if (top < scrollTop || top > scrollTop + clientHeight - ROW_HEIGHT) {
+      element.scrollTop = top - ROW_HEIGHT * Math.floor(clientHeight / 2 / ROW_HEIGHT);
+    }
   }
 
   paint() {
     const first = Math.max(0, Math.floor(this.element.scrollTop / ROW_HEIGHT) - 20);
-    const rows = this.rows.slice(first, first + 60 + this.element.clientHeight / ROW_HEIGHT);
-    this.body.style.paddingTop = `${first * ROW_HEIGHT}px`;
-    const rendered = rows.map((row, index) => {
-      const element = this.render(row, first + index);
-      element.ariaSelected = this.isSelected(row, first + index);
-      return element;
+    const built = new Map();
+    this.rows.slice(first, first + 80).forEach((row, at) => {
+      const key = `${first + at} ${JSON.stringify(row)}`;
+      built.set(key, this.built.get(key) ?? this.render(row));
+      built.get(key).ariaSelected = this.isSelected(row);
     });
-    fill(this.body, rendered);
+    const same =
+      built.size === this.built.size && [...built.keys()].every((key) => this.built.has(key));
+    this.built = built;
+    if (same) return;
+    this.body.style.paddingTop = `${first * ROW_HEIGHT}px`;
+    fill(this.body, [...built.values()]);
   }
 }
 
@@ -85,20 +99,21 @@ export function codeView(store) {
   const pick = (picked, from) => () => getSelection().isCollapsed && store.select(picked, from);
 
   const source = new Listing(store, "source", {
-    isSelected: (_, line) => store.selection.lines.has(line),
-    render({ number, text }, line) {
+    isSelected: ({ line }) => store.selection.lines.has(line),
+    render({ number, text, line, color, share }) {
       if (!number) return h("div.row.file", null, text);
-      const blocks = store.scene.blocks.flatMap((block, id) => (block.line === line ? [id] : []));
-      const share = blocks.reduce((sum, id) => sum + store.scene.blocks[id].share, 0);
-      const cost = {
-        title: "Share of all busy time",
-        style: { "--pl-block": store.colors[blocks[0]] ?? "transparent" },
-      };
-      const gutter = [
+      const cost = h(
+        "span.cost",
+        { title: "Share of all busy time", style: { "--pl-block": color ?? "transparent" } },
+        share,
+      );
+      return h(
+        "div.row",
+        { onclick: pick({ line }, "source") },
         h("span.gutter", null, number),
-        h("span.cost", cost, blocks.length > 0 && percent(share)),
-      ];
-      return h("div.row", { onclick: pick({ line }, "source") }, gutter, highlighted(text));
+        cost,
+        highlighted(text),
+      );
     },
   });
 
@@ -110,7 +125,7 @@ export function codeView(store) {
         ? line !== undefined && line === store.picked.line
         : blocks.has(block);
     },
-    render({ text, op, block, line, change }) {
+    render({ text, op, block, line, change, number, color }) {
       const picked =
         op === undefined ? (block === undefined ? { line } : { block }) : { op, block };
       return h(
@@ -119,9 +134,9 @@ export function codeView(store) {
           .join("."),
         {
           onclick: pick(picked, "ir"),
-          style: { "--pl-block": store.colors[block] ?? "transparent" },
+          style: { "--pl-block": color ?? "transparent" },
         },
-        h("span.gutter", { title: "Source line" }, store.scene.source[line]?.number),
+        h("span.gutter", { title: "Source line" }, number),
         h("span.sign", null, SIGNS[change]),
         highlighted(text),
       );
@@ -142,21 +157,32 @@ export function codeView(store) {
         }),
       menu("Stage", options, stage, (index) => load((stage = index))),
     );
+    // Generated code is too slow to hold up every scene.
+    store.along.code = stages[stage].name.startsWith("code") ? [] : [["listing", { stage }]];
     store.ask("listing", { stage }, (rows, error) => {
       if (stage !== wanted) return;
-      rows ??= [{ text: error }];
+      const kept = (rows ?? [{ text: error }]).filter(
+        ({ change }) => withDiff || change !== "removed",
+      );
       ir.show(
-        withDiff
-          ? rows
-          : rows
-              .filter(({ change }) => change !== "removed")
-              .map((row) => ({ ...row, change: null })),
+        kept.map((row) => ({
+          ...row,
+          change: withDiff && row.change,
+          number: store.scene.source[row.line]?.number,
+          color: store.colors[row.block],
+        })),
       );
     });
   }
 
+  function withCost(row, line) {
+    const blocks = store.scene.blocks.filter((block) => block.line === line);
+    const share = blocks.reduce((sum, block) => sum + block.share, 0);
+    return { ...row, line, color: blocks[0]?.color, share: blocks.length > 0 && percent(share) };
+  }
+
   store.on("scene", () => {
-    source.show(store.scene.source);
+    source.show(store.scene.source.map(withCost));
     load();
   });
   return panel("code", "Source and IR", tools, h("div.split", null, source.element, ir.element));

@@ -7,8 +7,8 @@ export class Store {
   answers = new Map();
   pending = new Map();
   picked = {};
-  /** Requests to be answered along with the next scene, so that the views change as one. */
-  along = [];
+  /** By view, requests to be answered along with the next scene, so that all change as one. */
+  along = {};
 
   /** `host.ask(name, args)` gives a promise; a host that is not `live` has only stored answers. */
   constructor(host) {
@@ -44,7 +44,7 @@ export class Store {
     for (const [next, request] of this.pending) {
       this.pending.delete(next);
       try {
-        this.show(await this.host.ask(...request, this.along));
+        this.show(await this.host.ask(...request, Object.values(this.along).flat()));
       } catch (error) {
         this.emit("failure", error.message);
       }

@@ -60,10 +60,12 @@ export class Surface {
       THEME.map((name) => [name, style.getPropertyValue(`--pl-${name}`)]),
     );
     const ratio = devicePixelRatio;
-    canvas.width = Math.round(this.width * ratio);
-    canvas.height = Math.round(this.height * ratio);
+    const [width, height] = [this.width, this.height].map((size) => Math.round(size * ratio));
+    if (canvas.width !== width || canvas.height !== height)
+      Object.assign(canvas, { width, height });
     Object.assign(canvas.style, { width: `${this.width}px`, height: `${this.height}px` });
     this.pen = canvas.getContext("2d");
+    this.pen.reset();
     this.pen.scale(ratio, ratio);
     this.pen.translate(-box.scrollLeft, -box.scrollTop);
     this.pen.textBaseline = "middle";

@@ -77,7 +77,7 @@ export class Tiles {
     const { foremost, tasks } = store.scene.blocks[block];
     const wanted = !tasks ? [] : this.operand >= 0 ? [this.operand] : foremost;
     const grids = new Map();
-    store.along = wanted.map((operand) => ["grid", { block, operand }]);
+    store.along.tiles = wanted.map((operand) => ["grid", { block, operand }]);
     const turn = (this.turn = Symbol());
     const finish = () => {
       if (turn !== this.turn) return;

@@ -52,7 +52,9 @@ export class Topology {
     this.summary.textContent = count(scene.graph.dependencies, "task edge");
     this.summary.title = scene.graph.summary;
     this.edges = null;
-    if (scene.graph.dependencies > MOST_ARROWS) return;
+    const drawn = scene.graph.dependencies > 0 && scene.graph.dependencies <= MOST_ARROWS;
+    this.store.along.topology = drawn ? [["edges", {}]] : [];
+    if (!drawn) return;
     this.store.ask("edges", {}, (edges) => {
       this.edges = edges;
       this.surface.invalidate();
