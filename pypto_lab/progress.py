@@ -29,7 +29,7 @@ def _nothing_yet() -> Timeline:
     return Timeline("measured", (Lane("", "thread"),), ints, times, times, ints, ints, ints, 0.0)
 
 
-def _so_far(stage: Stage, run: Run) -> Run:
+def so_far(stage: Stage, run: Run) -> Run:
     """The parts of a launch in progress that are ready. It never executes anything."""
     parts: dict[str, Any] = {"plan": None, "topology": None, "timeline": _nothing_yet()}
     if stage == "compiled":
@@ -97,7 +97,7 @@ class Progress:
                 # The end of the cell reports a launch that cannot be shown.
                 with contextlib.suppress(PyptoError):
                     self._publish(
-                        [Launch(_so_far(*slow), done + 1)] if slow else self.log.kept()[-1:]
+                        [Launch(so_far(*slow), done + 1)] if slow else self.log.kept()[-1:]
                     )
             earlier, shown = current, (slow, done)
 

@@ -226,8 +226,7 @@ export class Swimlane {
     pen.save();
     pen.clip(new Path2D(`M${GUTTER} 0h${surface.width}v${top + surface.height}H${GUTTER}z`));
     for (const [x] of ticks) surface.line(x, top, x, top + surface.height, surface.theme.line, 0.5);
-    let bars = 0;
-    for (const row of rows) bars += this.drawRow(pen, surface, row);
+    const bars = rows.map((row) => this.drawRow(pen, surface, row));
     if (this.showsPath) this.drawPath(pen, surface);
     const arrows = this.drawSelection(surface);
     pen.restore();
@@ -236,7 +235,10 @@ export class Swimlane {
     const lanes = layout.groups.map(({ kind, size }) => `${size} ${kind}`).join(", ");
     const facts = [
       `${this.own.timeline.source}: ${lanes} lanes`,
-      count(bars, "bar"),
+      `${count(
+        bars.reduce((sum, n) => sum + n, 0),
+        "bar",
+      )} on ${bars.filter(Boolean).length}`,
       `${time(axis.from)} to ${time(axis.to)}`,
       this.parts.length > 1 && count(this.parts.length, "run"),
       ...rows

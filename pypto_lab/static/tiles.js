@@ -65,6 +65,7 @@ export class Tiles {
     }
     const block = scene.blocks[this.block];
     if (!block) return this.surface.invalidate();
+    if (from === "source") this.operand = -1;
     if (selection.task !== undefined)
       this.instance = block.instances.indexOf(scene.tasks.instance[selection.task]);
     else if (from === "ir" && picked.op !== undefined)

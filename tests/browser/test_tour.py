@@ -72,8 +72,15 @@ def test_attention_runs_on_cube_and_vector_cores(cell):
 def test_attention_on_the_cpu_is_measured_on_both_threads(lab, cell):
     bench = cell(ON_CPU)
     expect(bench.figure("good")).to_have_text("✓ passed")
-    bench.drew("timeline", re.compile("^measured: 2 thread lanes"))
-    bench.press("Timeline")
+    # On a busy machine one thread can finish before the other wakes, so measure again if need be.
+    for _ in range(10):
+        if (
+            bench.drew("timeline", re.compile(r"^measured: 2 thread lanes; \S+ bars on (\d)"))[1]
+            == "2"
+        ):
+            break
+        bench.press("cpu")
+    bench.drew("timeline", re.compile("bars on 2"))
     expect(bench(".pl-figure.pl-latency")).to_contain_text("measured")
 
 
