@@ -8,16 +8,13 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from pypto.backends.npu import device, tools, verify
-from pypto.backends.npu.lowering import (
-    STAMP_SLOTS,
-    architecture,
-)
+from pypto.backends.npu.lowering import STAMP_SLOTS, architecture
 from pypto.backends.npu.schedule import Schedule, make_schedule
 from pypto.chips import Chip
 from pypto.compiler.plan import Plan
@@ -53,13 +50,19 @@ class Measurement:
         return Timeline("measured", lanes, *spans, np.ones_like(self.task), latency)
 
 
+class _Prepared(NamedTuple):
+    schedule: Schedule
+    table: torch.Tensor
+    """The schedule's, on the card: a copy there would wait for the stream at every launch."""
+
+
 class Executable:
     def __init__(self, plan: Plan, chip: Chip, reference: Reference | None) -> None:
         self.plan, self._chip = plan, chip
         self._lowered, sources = tools.translate(plan)
         self._reference = None if os.environ.get("PYPTO_NPU_VERIFY") == "0" else reference
         self._zeroed = any(isinstance(s, Alloc) and s.zeroed for s in walk(plan.program.body))
-        self._schedules: dict[object, Schedule] = {}
+        self._prepared: dict[object, _Prepared] = {}
         self._entries: dict[int, Any] = {}
         with ThreadPoolExecutor() as pool:
             list(pool.map(self._load, sources, sources.values()))
@@ -96,20 +99,19 @@ class Executable:
             chip, schedule.order, np.where(is_cube[launch], cube, vector), start, end
         )
 
-    def schedule(self, arguments: Arguments) -> Schedule:
+    def _prepare(self, card: device.Card, arguments: Arguments) -> _Prepared:
         """The launches for these sizes and scalars. A failed check raises before any of them."""
         inputs = capture_inputs(self.plan.program, arguments)
-        read = (
-            x.reshape(-1).view(torch.uint8) for x in inputs.memory if not x.is_meta and x.numel()
-        )
-        key = (inputs.sizes, *(x.numpy().tobytes() for x in read))
-        schedule = self._schedules.get(key)
-        if schedule is None:
-            if len(self._schedules) >= _SCHEDULES_KEPT:
-                self._schedules.clear()
-            topology = build_topology(self.plan, inputs)
-            schedule = self._schedules[key] = make_schedule(topology, self._lowered.kernels)
-        return schedule
+        read = (x.reshape(-1) for x in inputs.memory if not x.is_meta and x.numel())
+        key = (card.device, inputs.sizes, *(x.view(torch.uint8).numpy().tobytes() for x in read))
+        prepared = self._prepared.get(key)
+        if prepared is None:
+            if len(self._prepared) >= _SCHEDULES_KEPT:
+                self._prepared.clear()
+            schedule = make_schedule(build_topology(self.plan, inputs), self._lowered.kernels)
+            table = card.upload(torch.from_numpy(schedule.table), copy=False)
+            prepared = self._prepared[key] = _Prepared(schedule, table)
+        return prepared
 
     def _checked_run(self, arguments: Arguments, timed: bool) -> tuple[Schedule, torch.Tensor]:
         program = self.plan.program
@@ -119,20 +121,20 @@ class Executable:
                 f"{program.name} was built for {self._chip.arch}, and the card is a {card.name} "
                 f'({card.chip.arch}). Set pypto.platform.npuarch = "{card.chip.arch}".'
             )
-        schedule = self.schedule(arguments)
+        schedule, table = self._prepare(card, arguments)
         checking = self._reference is not None and bool(schedule.launches)
         written = [buffer in program.written for buffer in program.buffers]
         with card.selected():
             pairs = zip(arguments.memory, written, strict=True)
             memory = [card.upload(tensor, copy=checking and changed) for tensor, changed in pairs]
-            clock = self._run(card, schedule, memory, timed)
+            clock = self._run(card, schedule, table, memory, timed)
             if self._reference and checking:
-                expected, actual = (
+                before, expected, actual = (
                     Arguments(tuple(x.detach().to("cpu", copy=True) for x in side), arguments.sizes)
-                    for side in (arguments.memory, memory)
+                    for side in (arguments.memory, arguments.memory, memory)
                 )
                 self._reference(expected)
-                verify.compare(program, actual, expected)
+                verify.compare(program, before, actual, expected)
                 self._reference = None
             for own, used, changed in zip(arguments.memory, memory, written, strict=True):
                 if changed and (checking or own.device != used.device):
@@ -140,7 +142,12 @@ class Executable:
         return schedule, clock
 
     def _run(
-        self, card: device.Card, schedule: Schedule, memory: list[torch.Tensor], timed: bool
+        self,
+        card: device.Card,
+        schedule: Schedule,
+        table: torch.Tensor,
+        memory: list[torch.Tensor],
+        timed: bool,
     ) -> torch.Tensor:
         # torch_npu hands freed memory on only in the order of the stream, so none of these tensors
         # need outlive the call.
@@ -148,7 +155,7 @@ class Executable:
         if self._zeroed:
             workspace.zero_()
         services = {
-            "table": card.upload(torch.from_numpy(schedule.table), copy=False),
+            "table": table,
             "clock": card.empty(8 * STAMP_SLOTS * (len(schedule.order) + 1) * timed),
             "fault": card.empty(128 * bool(self._lowered.checked)).zero_(),
             "zeros": card.empty(self._chip.l1_bytes * self._needs_zeros).zero_(),

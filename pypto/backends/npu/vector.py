@@ -190,6 +190,9 @@ class _Nest:
     ) -> None:
         """Tasks that combine into the same elements are never in one launch."""
         core, box = self.values.core, self.writer.matrix(start, part, pitch)
+        if sum(other.memory is start[0].memory for other in self.writer.pointers) > 1:
+            # ptoas takes two pointers to be different memory, and would not order their copies.
+            self.writer.line("pto.barrier <PIPE_ALL>")
         if combine != "set":
             old = core.like(tile)
             with core.narrowed(old, part):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import torch
-
 from pypto.ir import dtypes
 from pypto.ir import primitives as prim
 from pypto.ir.errors import VerifyError
@@ -15,10 +13,10 @@ _TOLERANCES = {dtypes.BF16: 2**-6, dtypes.FP16: 2**-9, dtypes.FP32: 1e-4}
 _STEPS = ("floor", "ceil", "trunc", "round", "saturate")
 
 
-def compare(program: Program, actual: Arguments, expected: Arguments) -> None:
+def compare(program: Program, before: Arguments, actual: Arguments, expected: Arguments) -> None:
     """Raises `VerifyError` for the first parameter that differs by more than rounding explains.
 
-    A float may be off by a tolerance of its own size plus the tensor's mean size. Where the program
+    A float may be off by a tolerance of its own size plus a typical one. Where the program
     rounds floats to whole numbers, one element in a hundred may have fallen on the other side.
     """
     ops = list(all_ops(program.body))
@@ -33,18 +31,22 @@ def compare(program: Program, actual: Arguments, expected: Arguments) -> None:
         for op in ops
         if isinstance(op.primitive, prim.Elementwise)
     )
-    memories = Interpreter(program, actual), Interpreter(program, expected)
+    if rounds:  # A value quantised to 8 bits may be a step away, and so may what follows from it.
+        tolerance = max(tolerance, 2**-6)
+    memories = [Interpreter(program, side) for side in (before, actual, expected)]
     for name, view in program.parameters:
         if view.buffer not in program.written:
             continue
-        got, want = (memory.array(view) for memory in memories)
+        old, got, want = (memory.array(view) for memory in memories)
         wrong = got != want
         if not wrong.any():
             continue
         error = (got.double() - want.double()).abs()
         if view.dtype.is_float:
             size = want.double().abs().nan_to_num(0.0, 0.0)
-            close = error <= tolerance * (size + _typical(size[wrong & error.isfinite()], size))
+            # Only of what was written: the rest may hold anything.
+            typical = size[(want != old) & (size > 0)].median().nan_to_num()
+            close = error <= tolerance * (size + typical)
             wrong &= ~(close | (got.isnan() & want.isnan()))
         if rounds and (error[wrong] <= 1).all() and wrong.sum() <= max(1, wrong.numel() // 100):
             continue
@@ -58,9 +60,3 @@ def compare(program: Program, actual: Arguments, expected: Arguments) -> None:
                 "PYPTO_NPU_VERIFY=0 skips the comparison.",
                 program.source,
             )
-
-
-def _typical(differing: torch.Tensor, everywhere: torch.Tensor) -> float:
-    """The size of the results. The median, as the part never written may hold anything."""
-    nonzero = everywhere[everywhere > 0]
-    return max(float(x.median()) if x.numel() else 0.0 for x in (differing, nonzero))

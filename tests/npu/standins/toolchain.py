@@ -61,7 +61,7 @@ def environment(home):
     script = Path(home, "bin/bisheng")
     script.parent.mkdir(parents=True, exist_ok=True)
     command = shlex.join(map(str, (sys.executable, "-S", HERE / "bisheng.py", compiler())))
-    script.write_text(f'#!/bin/sh\nexec nice {command} "$@"\n')
+    script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     script.chmod(0o755)
     headers = _once("headers", _fetch_headers) / HEADERS
     return {"ASCEND_HOME_PATH": str(home), "PTO_TILE_LIB_CODE_PATH": str(headers)}
