@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from pypto.frontend.recording import record
 from pypto.ir.errors import FeError
 from pypto_lab.launches import LaunchLog, Reference
 from pypto_lab.session import Launch
+from pypto_lab.views.wrong import Wrong
 
 ARCH = "DAV_2201"
 # A goal follows the solution's estimate, so it stays within reach when the model changes.
@@ -30,7 +32,15 @@ class Marks(NamedTuple):
     lines: tuple[str, ...]
 
     def __str__(self) -> str:
-        return "\n  ".join(["not yet" if self.failed else "solved!", *self.lines])
+        lines = (textwrap.fill(line, 96, subsequent_indent=" " * 12) for line in self.lines)
+        return "\n  ".join(["not yet" if self.failed else "solved!", *lines])
+
+
+def _fault(wrong: Wrong) -> str:
+    # A share, as the count of elements just over the tolerance differs between processors.
+    percent = 100 * wrong.total / math.prod(wrong.shape)
+    example = next(iter(wrong.examples.values()))
+    return f"✗ values  {percent:.3g}% of {wrong.name} is wrong: {example}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,13 +61,12 @@ class Exercise:
 
     def mark(self, kernel: JitCallableWrapper) -> Marks:
         self._require_parameters(kernel)
-        hint = f"Hint: {self.hint}"
+        hint = f"  hint    {self.hint}"
         launches = []
         for case in self.cases:
             launch = self._launch(kernel, case)
             if launch.wrong:
-                faults = [f"✗ values  {x}; {next(iter(x.examples.values()))}" for x in launch.wrong]
-                return Marks("values", launch, (*faults, hint))
+                return Marks("values", launch, (*map(_fault, launch.wrong), hint))
             launches.append(launch)
         passed = ["✓ values  match torch"]
 

@@ -74,14 +74,14 @@ def test_there_are_twelve_and_each_is_covered():
 def test_the_printed_solution_passes(mark, capsys, number):
     exercises.solution(number)
     marks = mark(number, capsys.readouterr().out)
-    assert marks.failed is None and "Hint" not in str(marks), marks
+    assert marks.failed is None and "hint" not in str(marks), marks
 
 
 @pytest.mark.parametrize("number", EXERCISES)
 def test_the_starter_fails_with_a_hint(mark, number):
     marks = mark(number, STARTERS[number])
     assert marks.failed and number in STARTER_FAILS[marks.failed], marks
-    assert f"✗ {marks.failed}" in str(marks) and EXERCISES[number].hint in str(marks)
+    assert f"✗ {marks.failed}" in str(marks) and EXERCISES[number].hint in marks.lines[-1]
 
 
 @pytest.mark.parametrize(("number", "old", "new", "failed"), WRONG)
