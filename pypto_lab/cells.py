@@ -7,14 +7,14 @@ import hashlib
 import linecache
 import traceback
 from collections import defaultdict
-from types import TracebackType
+from types import CodeType, TracebackType
 from typing import Any
 
 from IPython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 from ipywidgets import Widget
 
-from pypto.ir.errors import PyptoError
+from pypto.ir.errors import ParserError, PyptoError
 from pypto.ir.source import Source
 
 _widgets: dict[str, list[Widget]] = defaultdict(list)
@@ -56,6 +56,7 @@ def short_traceback(error: PyptoError) -> list[str]:
         (frame.f_code, line)
         for frame, line in frames
         if frame.f_globals is get_ipython().user_global_ns
+        and "run_cell_magic" not in frame.f_code.co_names
     ]
     if in_cells and not error.source:
         code, line = in_cells[-1]
@@ -80,6 +81,15 @@ def _start_traceback_in_cell(shell: InteractiveShell, error: BaseException) -> N
         vars(error)["_render_traceback_"] = lines.copy
 
 
+def _compile(shell: InteractiveShell, text: str, name: str) -> tuple[CodeType, CodeType]:
+    """The statements, and apart from them a last expression."""
+    module = shell.transform_ast(shell.compile.ast_parse(text, name))
+    last = module.body[-1] if module.body else None
+    expression = module.body.pop().value if isinstance(last, ast.Expr) else ast.Constant(None)
+    result = ast.fix_missing_locations(ast.Expression(expression))
+    return shell.compile(module, name, "exec"), shell.compile(result, name, "eval")
+
+
 def run_body(shell: InteractiveShell, header: str, body: str) -> Any:
     """Runs the body of a cell magic as IPython would, and returns its last expression.
 
@@ -94,11 +104,12 @@ def run_body(shell: InteractiveShell, header: str, body: str) -> Any:
     name = f"<cell {hashlib.sha256(text.encode()).hexdigest()[:8]}>"
     linecache.cache[name] = (len(text), None, lines, name)
 
-    module = shell.transform_ast(shell.compile.ast_parse(text, name))
-    last = module.body[-1] if module.body else None
-    expression = module.body.pop().value if isinstance(last, ast.Expr) else ast.Constant(None)
-    result = ast.fix_missing_locations(ast.Expression(expression))
-    statements, final = shell.compile(module, name, "exec"), shell.compile(result, name, "eval")
+    try:
+        statements, final = _compile(shell, text, name)
+    except SyntaxError as error:
+        # IPython would show a SyntaxError raised from here under all of the magic's frames.
+        place = Source(name, error.lineno or 1, "<module>")
+        raise ParserError(f"{type(error).__name__}: {error.msg}", place) from None
     try:
         exec(statements, shell.user_global_ns, shell.user_ns)
         value = eval(final, shell.user_global_ns, shell.user_ns)

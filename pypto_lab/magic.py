@@ -116,7 +116,7 @@ class PyptoMagics(Magics):
         finally:
             session.running = False
             progress.settle()
-        save_picture(session)
+            save_picture(session)
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

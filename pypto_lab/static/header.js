@@ -107,7 +107,7 @@ export function alerts(store) {
           h(
             "div.alert",
             null,
-            h("b", null, "⚠ Does not fit"),
+            h("b", null, "⚠ Would fail on a card"),
             lineLink(store, item.line),
             h("span", null, item.message),
             proposal(store, item),

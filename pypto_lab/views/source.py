@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -29,9 +30,9 @@ class SourceLines:
         for file, numbers in used.items():
             lines = files[file].split("\n")
             shown = {n for number in numbers for n in _definition(files[file], number)}
-            elsewhere = {"file": os.path.basename(file)} if self.rows else {}
+            elsewhere = {"file": _title(file, "other cell")} if self.rows else {}
             if len(used) > 1:
-                self.rows.append({"text": os.path.basename(file)})
+                self.rows.append({"text": _title(file, "other cell" if self.rows else "cell")})
             for number in sorted(shown & set(range(1, len(lines) + 1))):
                 if self.rows and self.rows[-1].get("number", number) < number - 1:
                     self.rows.append({"text": ""})
@@ -49,6 +50,12 @@ class SourceLines:
 
     def of(self, source: Source | None) -> int | None:
         return next(iter(self.along(source)), None)
+
+
+def _title(file: str, cell: str) -> str:
+    """A notebook cell's file has a made-up name, which would tell the reader nothing."""
+    name = os.path.basename(file)
+    return cell if re.fullmatch(r"<.*>|\d+\.py", name) else name
 
 
 def _sources(program: Program) -> Iterator[Source]:

@@ -109,7 +109,7 @@ def test_dragging_a_tile_size_moves_every_view(lab, cell):
 def test_a_shape_that_does_not_fit_says_why_and_offers_one(cell):
     bench = cell(SOFTMAX)
     bench.set("axis 0", 256)
-    expect(bench(".pl-alert:visible")).to_contain_text(re.compile("Does not fit.*UB"))
+    expect(bench(".pl-alert:visible")).to_contain_text(re.compile("Would fail on a card.*UB"))
     expect(bench(".pl-unfit")).to_contain_text("does not fit")
     expect(bench(".pl-over")).to_contain_text("⚠")
     bench(".pl-alert .pl-button").click()

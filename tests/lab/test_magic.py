@@ -94,7 +94,8 @@ def test_a_reference_may_take_constants_in_any_way_or_not_at_all(cell, signature
 )
 def test_a_wrong_flag_says_what_to_do(cell, flags, message):
     cell(f"{KERNEL}unary = lambda x: x\nreturns = lambda x, out: x * 2")
-    assert re.search(message, str(cell(f"%%pypto --static {flags}\nscale(x, out)").error))
+    done = cell(f"%%pypto --static {flags}\nscale(x, out)")
+    assert re.search(message, str(done.error)) and "run_cell_magic" not in done.stdout
 
 
 def test_a_mistake_shows_the_cells_own_line_and_the_next_kernel_works(cell):
@@ -113,6 +114,11 @@ def test_a_wrong_call_is_short_and_shows_the_calling_line(cell, magic, call):
     cell(KERNEL)
     printed = cell(f"{magic}\n{call}").stdout.partition("Error")[2]
     assert "line 2" in printed and call in printed and len(printed.strip().splitlines()) <= 5
+
+
+def test_a_syntax_error_is_short_too(cell):
+    lines = cell("%%pypto\na = 1\nb = (").stdout.strip().splitlines()
+    assert len(lines) == 3 and "SyntaxError" in lines[0] and "line 3" in lines[1]
 
 
 def test_what_ran_before_an_error_is_still_shown(shell, cell):
