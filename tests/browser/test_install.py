@@ -6,29 +6,30 @@ import subprocess
 import sys
 import venv
 
+import nbformat
 import pytest
+from playwright.sync_api import expect
 
 from tests.browser.harness import ROOT, Notebook, Server
 
 
 def run_tour(browser, folder, python):
     """Runs the tour in the JupyterLab of `python`, with only its own programs on PATH."""
-    shutil.copy(ROOT / "notebooks/00_tour.ipynb", folder)
+    content = nbformat.read(ROOT / "notebooks/00_tour.ipynb", as_version=4)
+    content.cells.append(nbformat.v4.new_code_cell())
+    nbformat.write(content, folder / "00_tour.ipynb")
     server = Server(folder, python, PATH=str(python.parent), PYTHONPATH="")
     try:
         tour = Notebook(browser, server, "00_tour.ipynb")
         tour.command("notebook:run-all-cells")
-        workbenches = tour.page.locator(".pl-workbench")
-        workbenches.nth(3).wait_for()
-        assert tour.page.locator(".jp-Notebook").inner_text().count("check passed") >= 3
+        for cell in (3, 2, 1):
+            bench = tour.workbench(tour.cells.nth(cell))
+            expect(bench.figure("good")).to_have_text("✓ passed")
+            assert bench.colourful_pixels("timeline")["count"]
+        bench.set("axis 0", 8)
+        bench.drew("tiles", re.compile("^x 1000×256 in 8×256"))
+        expect(tour.page.locator(".pl-workbench")).to_have_count(4)
 
-        softmax = tour.workbench(tour.cells.nth(1))
-        softmax.drew("tiles", re.compile("^x 1000×256 in 64×256"))
-        before = softmax.figure("latency").inner_text()
-        softmax.set("axis 0", 8)
-        assert softmax.figure("latency").inner_text() != before
-
-        tour.command("notebook:insert-cell-below")
         found = tour.printed(
             "import shutil; print(pypto.__file__, *map(shutil.which, ['cc', 'gcc', 'clang']))"
         )
