@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from pypto.backends.cpu import machine as machines
-from pypto.backends.cpu.matmul import gemm
+from pypto.backends.cpu.matmul import can_round, gemm
 from pypto.ir.dtypes import BF16, FP16, FP32, INT8
 
 HOST = machines.host()
@@ -161,3 +161,19 @@ def test_rows_of_an_operand_may_overlap(stride):
     b, c = torch.ones(300, 200), torch.empty(3, 200)
     multiply(gemm(FP32, (3, 200, 300), True, False, HOST), 3, 200, 300, a, b, c)
     assert torch.equal(c, a.T @ b)
+
+
+@pytest.mark.parametrize("machine", [HOST, *(m for m in OTHERS if not m.masked)], ids=name_of)
+@pytest.mark.parametrize("dtype", [FP16, BF16], ids=name_of)
+def test_short_products_round_as_they_store(dtype, machine):
+    assert can_round(dtype, (100, 150, 256), machine)
+    assert not can_round(dtype, (100, 150, 1025), machine)
+    routine = gemm(dtype, (100, 150, 256), False, False, machine, dtype)
+    torch.manual_seed(0)
+    for m, n, k in (100, 150, 256), (7, 65, 33), (5, 9, 0):
+        a, b = operand(dtype, m, k, 1), operand(dtype, k, n, 1)
+        c = torch.full((m + 2, n + 3), 5, dtype=dtype.torch)
+        expected = c.clone()
+        expected[:m, :n] = a.float() @ b.float()
+        multiply(routine, m, n, k, a, b, c)
+        assert torch.equal(c, expected)

@@ -36,14 +36,30 @@ LONG_ROW = 4096
 LONG_PITCH = LONG_ROW + 16
 
 
+def can_round(dtype: DataType, shape: tuple[int, int, int], machine: Machine) -> bool:
+    """Whether `gemm` can store FP16 or BF16, as sums are then finished when they leave registers."""
+    m, n, k = shape
+    words = Words.best(dtype, machine)
+    return m > SWAPPED_ROWS and n > 3 * words.lanes and k <= _blocks(words)[0] * words.group
+
+
+def _blocks(words: Words) -> tuple[int, int]:
+    """The most words of a packed block of B: along K, and in all."""
+    return (512, 2**17 + 512) if words.lanes == 16 else (256, 3 * 2**14 + 256)
+
+
 def gemm(
     dtype: DataType,
     shape: tuple[int, int, int],
     a_transposed: bool,
     b_transposed: bool,
     machine: Machine,
+    rounded: DataType | None = None,
 ) -> Routine:
-    """The routine that suits products up to `shape`, which is `(m, n, k)`."""
+    """The routine that suits products up to `shape`, which is `(m, n, k)`.
+
+    With `rounded`, where `can_round` allows it, `c` has that type and is never added to.
+    """
     m, n, k = (max(size, 1) for size in shape)
     words = Words.best(dtype, machine)
     vectors = min(machine.registers // 8, -(-n // words.lanes))
@@ -68,19 +84,21 @@ def gemm(
         # Without a fused multiply-add, products need registers too.
         roomy = machine.fused and words.instruction != "pmaddwd"
         rows = 6 if roomy and -m % 6 <= -m % 4 + m // 16 else 4
-    return _blocked(words, rows, vectors, a_transposed, b_transposed)
+    return _blocked(words, rows, vectors, a_transposed, b_transposed, rounded)
 
 
 class _Product(Function):
     """A function with the parameters of `gemm`, which has dealt with an empty product."""
 
-    def __init__(self, words: Words, a_transposed: bool, b_transposed: bool) -> None:
+    def __init__(
+        self, words: Words, a_transposed: bool, b_transposed: bool, rounded: DataType | None = None
+    ) -> None:
         super().__init__(f"gemm.{words.dtype.label}", words.machine)
         self.words, self.a_transposed, self.b_transposed = words, a_transposed, b_transposed
         self.m, self.n, self.k = self.scalar(), self.scalar(), self.scalar()
         self.a, self.lda = self.pointer(words.source), self.scalar()
         self.b, self.ldb = self.pointer(words.source), self.scalar()
-        self.c, self.ldc = self.pointer(words.total), self.scalar()
+        self.c, self.ldc = self.pointer("i16" if rounded else words.total), self.scalar()
         self.accumulate, self.scratch = self.scalar("i1"), self.pointer("i32")
         with self.when((self.k <= 0) & ~self.accumulate), self.loop(self.m) as i:
             (self.c + i * self.ldc).clear(self.n)
@@ -105,18 +123,23 @@ def _even_step(total: Vector, limit: Vector | int, multiple: int) -> Vector:
 
 @functools.cache
 def _blocked(
-    words: Words, rows: int, vectors: int, a_transposed: bool, b_transposed: bool
+    words: Words,
+    rows: int,
+    vectors: int,
+    a_transposed: bool,
+    b_transposed: bool,
+    rounded: DataType | None,
 ) -> Routine:
     """A block of B stays packed in the L2 cache while strips of A pass by."""
-    f, width = _Product(words, a_transposed, b_transposed), vectors * words.lanes
-    max_steps, block_words = (512, 2**17 + 512) if words.lanes == 16 else (256, 3 * 2**14 + 256)
+    f, width = _Product(words, a_transposed, b_transposed, rounded), vectors * words.lanes
+    max_steps, block_words = _blocks(words)
     pitch = max_steps + 16
     height = TURNED_ROWS if a_transposed else rows
     pack_a = (
         packing.panels(words, height, left=True) if a_transposed else packing.rows(words, pitch)
     )
     pack_b = (packing.turned_panels if b_transposed else packing.panels)(words, width)
-    kernel = registers.packed(words, rows, vectors, height if a_transposed else 1)
+    kernel = registers.packed(words, rows, vectors, height if a_transposed else 1, rounded)
     packed_a, packed_b = f.scratch, f.scratch + height * pitch
 
     k_step = _even_step(f.k, max_steps * words.group, words.lanes * words.group)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pypto.backends.cpu.maths.conversions import narrow
 from pypto.backends.cpu.maths.vectors import Vector, concatenate, select
 from pypto.backends.cpu.matmul.words import SIGN_BITS, Words
 from pypto.backends.cpu.routines import Function, Pointer, divide_up, smaller
+from pypto.ir.dtypes import DataType
 
 # How far along each row of B the streaming kernel asks ahead.
 PREFETCH_BYTES = 256
@@ -40,13 +42,19 @@ class Tile:
 class Output:
     """The parameters `(rows, columns, c, ldc, accumulate)` that end every kernel's list."""
 
-    def __init__(self, f: Function, words: Words) -> None:
-        self.f = f
+    def __init__(self, f: Function, words: Words, rounded: DataType | None = None) -> None:
+        self.f, self.rounded = f, rounded
         self.rows, self.columns = f.scalar(), f.scalar()
-        self.c, self.ldc, self.accumulate = f.pointer(words.total), f.scalar(), f.scalar("i1")
+        self.c, self.ldc, self.accumulate = (
+            f.pointer("i16" if rounded else words.total),
+            f.scalar(),
+            f.scalar("i1"),
+        )
 
     def write(self, values: list[list[Vector]]) -> None:
         """Stores the part of the tile that lies inside the product."""
+        if self.rounded:
+            values = [[narrow(concatenate(row), self.rounded)] for row in values]
         f, lanes = self.f, values[0][0].width
         height, width = len(values), len(values[0]) * lanes
         cells = [(i, j * lanes, x) for i, row in enumerate(values) for j, x in enumerate(row)]
@@ -54,9 +62,10 @@ class Output:
         with f.when(whole):
             places = [self.c + self.ldc * i + j for i, j, _ in cells]
             totals = [f.variable(x) for _, _, x in cells]
-            with f.when(self.accumulate):
-                for place, total in zip(places, totals, strict=True):
-                    total.set(total.get() + place.load(lanes))
+            if not self.rounded:
+                with f.when(self.accumulate):
+                    for place, total in zip(places, totals, strict=True):
+                        total.set(total.get() + place.load(lanes))
             for place, total in zip(places, totals, strict=True):
                 place.store(total.get())
         f.leave_if(whole)
@@ -66,8 +75,10 @@ class Output:
         columns = smaller(self.columns, width)
         with f.loop(smaller(self.rows, height)) as row, f.loop(columns, lanes) as column:
             place, left = self.c + (row * self.ldc + column), columns - column
-            before = place.load_first(select(self.accumulate, left, 0), lanes)
-            place.store_first(left, before + (staging + (row * width + column)).load(lanes))
+            value = (staging + (row * width + column)).load(lanes)
+            if not self.rounded:
+                value += place.load_first(select(self.accumulate, left, 0), lanes)
+            place.store_first(left, value)
 
 
 def _row_starts(a: Pointer, stride: Vector, present: Vector, rows: int) -> list[Pointer]:
@@ -87,14 +98,16 @@ def excess(words: Words, vectors: int) -> Function:
     return f
 
 
-def packed(words: Words, rows: int, vectors: int, a_step: int) -> Function:
+def packed(
+    words: Words, rows: int, vectors: int, a_step: int, rounded: DataType | None
+) -> Function:
     """`(steps, a, a_stride, panel, *output)`: rows of words times a packed panel of B."""
     f, lanes = Function("packed", words.machine), words.lanes
     steps, a, a_stride, panel = f.scalar(), f.pointer("i32"), f.scalar(), f.pointer("i32")
-    output = Output(f, words)
+    output = Output(f, words, rounded)
     starts = _row_starts(a, a_stride, output.rows, rows)
     with f.loop(rows) as i:
-        for j in range(0, vectors * lanes, 16):
+        for j in range(0, vectors * lanes, 64 // output.c.itemsize):
             (output.c + (i * output.ldc + j)).prefetch()
 
     def panel_row(k: Vector) -> list[Vector]:
