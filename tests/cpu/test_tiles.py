@@ -166,6 +166,11 @@ def test_narrowing_stores_stop_at_the_end_of_a_row(length):
     b.check()
 
 
+@pytest.mark.parametrize("seed, steps", [(103014, 14), (104058, 13)])
+def test_programs_that_have_aborted_llvm(seed, steps):
+    RandomProgram(seed, steps).check()
+
+
 def test_a_tile_reads_before_it_writes():
     b = Builder()
     view = b.buffer(torch.arange(40.0 * 50).reshape(40, 50))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Body, If, Loop, Op, Statement, walk
 
-PARALLEL_CYCLES = 12_000
+PARALLEL_CYCLES = 32_000
 """Less work than this is done before other threads could help."""
 BRIEF_CYCLES = 10**7
 """Less work than this is over before anyone could interrupt it."""

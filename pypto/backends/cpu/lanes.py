@@ -19,6 +19,9 @@ from pypto.ir.scalars import Scalar
 LARGEST_SHUFFLED_STRIDE = 8
 """Up to this stride, moving whole vectors and shuffling them beats a gather."""
 
+Typed = tuple[tuple[str, str], ...]
+"""Operands, each an LLVM type and a register."""
+
 
 class Vector(NamedTuple):
     register: str
@@ -233,32 +236,49 @@ class Vectors:
 
     def _places(
         self, address: Scalar, offsets: Vector, dtype: DataType, mask: Vector | None
-    ) -> tuple[tuple[str, str], ...]:
+    ) -> Typed:
         base = self.f.pointer(address)
         pointers = self.f.value(f"getelementptr i{8 * dtype.bytes}, ptr {base}, {offsets}")
         mask = mask or self.constant(1, BOOL, offsets.width)
         return (f"<{offsets.width} x ptr>", pointers), (mask.type, mask.register)
 
-    def _masked(
-        self, kind: str, result: str, dtype: DataType, arguments: tuple[tuple[str, str], ...]
-    ) -> str:
+    def _masked(self, kind: str, result: str, dtype: DataType, arguments: Typed) -> str:
         """Calls a masked intrinsic: out of line where it would become a branch per lane."""
         name = f"@llvm.masked.{kind}"
         native = self.machine.masked and kind in ("load", "store")
         native |= dtype.bytes >= 4 and self.machine.has("avx512f" if kind == "scatter" else "avx2")
-        if not native:
-            parameters = ", ".join(f"{t} %p{i}" for i, (t, _) in enumerate(arguments))
-            call = f"call {result} {name}({parameters})"
-            body = f"{call}\n  ret void" if result == "void" else f"%r = {call}\n  ret {result} %r"
-            name = f'@"{kind} {" ".join(t for t, _ in arguments)}"'
-            self.module.add(
-                f"define internal {result} {name}({parameters}) noinline nounwind {{\n  {body}\n}}"
-            )
+        if not native and not any(t == "<1 x i1>" for t, _ in arguments):
+            name, arguments = self._outline(name, result, arguments)
         call = f"call {result} {name}({', '.join(map(' '.join, arguments))})"
         if result != "void":
             return self.f.value(call)
         self.f.emit(call)
         return ""
+
+    def _outline(self, intrinsic: str, result: str, arguments: Typed) -> tuple[str, Typed]:
+        """A function around the intrinsic, and its arguments.
+
+        The mask goes as bytes: LLVM 22 can abort when it passes a mask register to a function.
+        """
+        passed, lines = [], []
+        for n, (kind, register) in enumerate(arguments):
+            if kind.endswith("i1>"):
+                as_bytes = kind.replace("i1>", "i8>")
+                lines.append(f"%a{n} = icmp slt {as_bytes} %p{n}, zeroinitializer")
+                passed.append((as_bytes, self.f.value(f"sext {kind} {register} to {as_bytes}")))
+            else:
+                lines.append(f"%a{n} = bitcast {kind} %p{n} to {kind}")
+                passed.append((kind, register))
+        inner = ", ".join(f"{kind} %a{n}" for n, (kind, _) in enumerate(arguments))
+        call = f"call {result} {intrinsic}({inner})"
+        lines += (call, "ret void") if result == "void" else (f"%r = {call}", f"ret {result} %r")
+        name = f'@"{intrinsic[6:]} {" ".join(kind for kind, _ in arguments)}"'
+        parameters = ", ".join(f"{kind} %p{n}" for n, (kind, _) in enumerate(passed))
+        body = "\n  ".join(lines)
+        self.module.add(
+            f"define internal {result} {name}({parameters}) noinline nounwind {{\n  {body}\n}}"
+        )
+        return name, tuple(passed)
 
 
 def _literal(element: str, numbers: Iterable[int]) -> str:
