@@ -37,7 +37,7 @@ LONG_PITCH = LONG_ROW + 16
 
 
 def can_round(dtype: DataType, shape: tuple[int, int, int], machine: Machine) -> bool:
-    """Whether `gemm` can store FP16 or BF16, as sums are then finished when they leave registers."""
+    """Whether `gemm` can store FP16 or BF16, which needs sums that end in registers."""
     m, n, k = shape
     words = Words.best(dtype, machine)
     return m > SWAPPED_ROWS and n > 3 * words.lanes and k <= _blocks(words)[0] * words.group
