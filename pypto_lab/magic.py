@@ -11,6 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 
+from pypto.chips import CHIPS
 from pypto.frontend.recording import record
 from pypto.ir.errors import PyptoError
 from pypto_lab import cells
@@ -34,7 +35,7 @@ class PyptoMagics(Magics):
 
     @magic_arguments(name="%pypto")
     @argument("--backend", choices=("cpu", "sim", "npu"), help="where kernels run (default: sim)")
-    @argument("--arch", help="the chip, such as DAV_2201 or DAV_3510")
+    @argument("--arch", choices=list(CHIPS), help="the chip to simulate")
     @argument("--view", choices=VIEWS, default="all", help="the view that opens first")
     @argument("--check", metavar="FUNCTION", help="writes the expected results into its arguments")
     @argument("--tune", action="store_true", help="search the last launch's tile shapes")
