@@ -30,4 +30,5 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.simulator
+	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks

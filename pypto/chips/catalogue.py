@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pypto.chips.chip import Chip
+from pypto.ir.errors import FeError
 
 KIB, MIB = 2**10, 2**20
 
@@ -129,5 +130,8 @@ def get_chip(arch: str | Chip) -> Chip:
     if isinstance(arch, Chip):
         return arch
     if not isinstance(arch, str) or arch not in CHIPS:
-        raise ValueError(f"Unknown chip {arch!r}. Use {', '.join(CHIPS)} or a pypto.chips.Chip.")
+        raise FeError(
+            f"Unknown chip {arch!r}. Use DAV_1001 (Ascend 910), DAV_2201 (910B and 910C), "
+            "DAV_3510 (950) or a pypto.chips.Chip."
+        )
     return CHIPS[arch]

@@ -76,10 +76,8 @@ def advise(plan: Plan, inputs: Arguments, timeline: Timeline) -> tuple[Advice, .
         else:
             tried = _with_option(plan, topology, knob, value)
         spent += fixed + (len(tried) if tried else 0)
-        if (
-            tried
-            and tried.latency_us < best.get(knob, (timeline.latency_us * (1 - _LEAST_GAIN),))[0]
-        ):
+        to_beat = best[knob][0] if knob in best else timeline.latency_us * (1 - _LEAST_GAIN)
+        if tried and tried.latency_us < to_beat:
             best[knob] = tried.latency_us, value
     found = (_advice(plan, knob, *result, timeline.latency_us) for knob, result in best.items())
     return tuple(sorted(found, key=lambda advice: advice.latency_us))
@@ -147,8 +145,8 @@ def _vector_guesses(tile: tuple[int, ...], block: Block) -> Iterator[tuple[int, 
         return
     now, surplus = clip_vector_tile(tile, value.shape), tile[len(value.shape) :]
     row_unit = max(1, 32 // value.dtype.bytes)
-    if (size := math.prod(now)) < DEFAULT_ELEMENTS // 2 or size > DEFAULT_ELEMENTS * 2:
-        yield (*shrink(value.shape, lambda s: math.prod(s) <= DEFAULT_ELEMENTS), *surplus)
+    long_rows = shrink(value.shape, lambda sizes: math.prod(sizes) <= DEFAULT_ELEMENTS)
+    yield (*long_rows, *surplus)
     for factor in (2, 0.5, 4, 0.25, 16):
         for axis, size in enumerate(now):
             unit = row_unit if axis == len(now) - 1 else 1

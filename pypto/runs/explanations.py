@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pypto.compiler.ascend import AscendTarget, BufferUse
 from pypto.ir.source import TileShape, TileSite
@@ -177,19 +178,29 @@ def _idle_findings(timeline: Timeline, topology: Topology | None, gaps: Gaps) ->
             if share < _NOTABLE:
                 continue
             if cause == "too few tasks":
-                spans = lanes[timeline.lane] & (timeline.block >= 0)
-                block = (
-                    int(timeline.block[spans][timeline.end[spans].argmax()]) if spans.any() else -1
-                )
-                tasks = _count(int(timeline.count[lanes[timeline.lane]].sum()), "task")
-                why = (
-                    f"with no task left for them: the launch has {tasks} for {lanes.sum()} of them"
-                )
+                block, why = _why_unemployed(timeline, topology, lanes, share)
             else:
                 block, why = _why_waiting(cause, topology, gaps.task[rows], length[rows])
             text = f"The {_cores(kind)} idle for {share:.0%} of the time {why}."
             found.append((share, _about(text, topology, block)))
     return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
+
+
+def _why_unemployed(
+    timeline: Timeline, topology: Topology | None, lanes: NDArray[np.bool_], share: float
+) -> tuple[int, str]:
+    """For lanes with no task left: the block to look at, and the end of a sentence."""
+    own = lanes[timeline.lane]
+    tasks, cores = int(timeline.count[own].sum()), int(lanes.sum())
+    ends = np.where(timeline.block >= 0, timeline.end, -1.0)
+    left_to_others = 1 - ends[own].max(initial=0.0) / timeline.latency_us
+    if tasks >= cores and left_to_others > share / 2:
+        block = int(timeline.block[ends.argmax()])
+        name = _mention(_info(topology, block))
+        return block, f"after their last task, while {name} finishes on other cores"
+    block = int(timeline.block[own][ends[own].argmax()]) if own.any() else -1
+    counts = f"{_count(tasks, 'task')} for {cores} of them"
+    return block, f"with no task left for them: the launch has {counts}"
 
 
 def _why_waiting(
@@ -297,6 +308,8 @@ def _workings(report: BlockReport) -> str:
         f"({report.l2_hit_rate:.0%} from L2) and write{s} {_size(report.bytes_written)}, using "
     )
     text += ", ".join(f"{use.bytes / use.limit:.0%} of {use.name}" for use in report.buffers) + "."
+    if any(use.bytes > use.limit and use.name in ("UB", "L1") for use in report.buffers):
+        text += " Those bytes include what does not fit, and spills to memory."
     if report.padding >= _NOTABLE:
         text += f" Padding is {report.padding:.0%} of {their} arithmetic."
     return text

@@ -195,6 +195,8 @@ class Run:
         A key is a site of this Run or of its program, or a position in `tile_sites`. A shape is
         written like the arguments of the site's call.
         """
+        if not isinstance(shapes, Mapping):
+            raise FeError(f"retile takes a shape for each site, as in retile({{0: {shapes!r}}}).")
         traced = self._traced()[0].tile_sites
         tiles = dict(self.tiles)
         for key, shape in shapes.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures as futures
 import contextlib
 import functools
+import gc
 import math
 import time
 import warnings
@@ -40,6 +41,19 @@ _QUICK_CHECK_BYTES = 2**22
 
 Results = Iterator[tuple[Point, Candidate] | None]
 """None says only that time has passed."""
+
+
+@contextlib.contextmanager
+def _older_objects_frozen() -> Iterator[None]:
+    """Compiling sets off full collections, and each would walk all of torch's objects again."""
+    if gc.get_freeze_count():
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 class _Tuner:
@@ -253,7 +267,7 @@ def tune(
     try:
         tuner.begin()
         results = tuner.remote_results(executor) if executor else tuner.local_results()
-        with contextlib.closing(results):  # type: ignore[type-var]
+        with contextlib.closing(results), _older_objects_frozen():  # type: ignore[type-var]
             sweep.stopped = tuner.explore(results, on_progress)
     except KeyboardInterrupt:
         if not sweep.candidates:

@@ -35,6 +35,11 @@ def test_retile_gives_what_a_kernel_with_those_tiles_gives():
     np.testing.assert_array_equal(retiled.timeline.end, direct.timeline.end)
 
 
+def test_retile_with_a_bare_shape_shows_what_to_write():
+    with pytest.raises(FeError, match=r"retile\(\{0: \(8, 32\)\}\)"):
+        pypto.profile(scale, *scale_arguments()).retile((8, 32))
+
+
 def test_retiles_chain_by_any_kind_of_key():
     run = pypto.profile(layer, *layer_arguments())
     first = run.retile({0: ([32, 32], [32, 32], [64, 64])})

@@ -158,3 +158,10 @@ def test_what_could_not_be_opened_is_not_saved(tmp_path, monkeypatch, two_runs):
     with pytest.raises(RunFileError, match="over the limit"):
         two_runs[0].save(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_saving_onto_a_file_names_it_and_keeps_it(tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(RunFileError, match=r"notes\.txt: it is a file"):
+        pypto.profile(scale, *scale_arguments()).save(notes)
+    assert notes.read_text() == "mine"

@@ -145,3 +145,49 @@ def test_operations_that_regroup_axes_keep_the_size_of_the_tile(operation):
     run = simulate(body, meta(256, 256), meta(256, 256))
     assert not run.diagnostics
     assert len(run.topology) < 400
+
+
+def through_nibbles(x):
+    pairs = pypto.cast(pypto.cast(x, pypto.DT_FP4_E2M1), pypto.DT_FP4_E2M1X2)
+    return pypto.cast(pypto.cast(pairs, pypto.DT_FP4_E2M1), pypto.DT_FP32)
+
+
+@pytest.mark.parametrize(
+    ("name", "operation"),
+    [
+        ("cast", lambda x, flags, bits: pypto.cast(flags, pypto.DT_FP32)),
+        ("cast", lambda x, flags, bits: through_nibbles(x)),
+        ("where", lambda x, flags, bits: pypto.where(flags, x, 0.0)),
+        ("where", lambda x, flags, bits: pypto.where(bits, x, 0.0)),
+    ],
+    ids=["cast", "packing cast", "where", "where on bits"],
+)
+def test_casts_and_selections_need_a_size_for_each_axis(name, operation):
+    def body(x: Tensor(), flags: Tensor(), bits: Tensor(), out: Tensor()):
+        pypto.set_vec_tile_shapes(64)
+        out[:] = operation(x, flags, bits)
+
+    flags, bits = meta(64, 256, dtype=torch.bool), meta(64, 32, dtype=torch.uint8)
+    run = simulate(body, meta(64, 256), flags, bits, meta(64, 256))
+    assert f"{name} needs a tile size for each of its 2 axes" in run.diagnostics.errors[0].message
+    assert not run.retile({0: (32, 64)}).diagnostics
+
+
+def test_a_view_as_another_dtype_needs_no_tile():
+    def body(x: Tensor(), out: Tensor()):
+        out[:] = pypto.view(pypto.view(x, dtype=pypto.DT_INT4), dtype=pypto.DT_UINT8)
+
+    assert not simulate(body, *[meta(64, 64, dtype=torch.uint8) for _ in range(2)]).diagnostics
+
+
+@pytest.mark.parametrize("tile", [(64, 64), (32, 128), (128, 128)])
+def test_following_a_hint_about_long_rows_saves_time(tile):
+    run = simulate(kernels.softmax, meta(4096, 4096), meta(4096, 4096), tile=tile)
+    (hint,) = run.diagnostics
+    assert "spills to memory" in str(run.explanation)
+    assert fixed(run, hint).timeline.latency_us < 0.8 * run.timeline.latency_us
+
+
+def test_an_unknown_chip_lists_the_known_ones_by_their_product_names():
+    with pytest.raises(pypto.error.FeError, match=r"'910B'.*DAV_2201 \(910B"):
+        simulate(exp, meta(8, 8), meta(8, 8), chip="910B")

@@ -96,3 +96,15 @@ def test_advice_raises_a_small_stitch_limit():
     assert best.latency_us == pytest.approx(
         latency(kernels.by_rows, *operands, runtime=best.options["runtime"])
     )
+
+
+def test_cores_that_finish_first_point_at_the_work_that_remains():
+    def body(a: pypto.Tensor(), b: pypto.Tensor(), out: pypto.Tensor()):
+        pypto.set_cube_tile_shapes([128, 128], [64, 64], [128, 128])
+        pypto.set_vec_tile_shapes(4, 128)
+        out[:] = pypto.exp(pypto.matmul(a, b, pypto.DT_FP32))
+
+    run = simulate(body, *matmul_operands(1024, 64, 1024, torch.float16, torch.float32))
+    (finding,) = (one for one in run.explanation.findings if "after their last task" in one.text)
+    assert finding.text.startswith("The cube cores") and "while exp on line" in finding.text
+    assert run.plan.blocks[finding.block].unit == "vector"

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import multiprocessing
@@ -51,6 +52,15 @@ def test_given_space_is_searched_whole(sweep):
     (shape,) = sweep.best.config.values()
     assert f"pypto.set_vec_tile_shapes{shape}" in sweep.best.source
     assert "values match" in sweep.check
+
+
+def test_a_sweep_leaves_the_garbage_collector_as_it_was():
+    def interrupt(sweep):
+        assert gc.get_freeze_count()
+        raise KeyboardInterrupt
+
+    sweep = tune(scale, *scale_arguments(), space=SPACE, on_progress=interrupt)
+    assert (sweep.stopped, gc.get_freeze_count()) == ("interrupted", 0)
 
 
 def test_tile_that_a_card_refuses_is_rejected_with_the_reason(sweep):

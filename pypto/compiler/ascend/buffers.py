@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -96,6 +97,8 @@ def _steps(block: Block) -> tuple[int, int]:
     return steps, -(-whole // steps)
 
 
+# The diagnostics, the cost model and the views each ask, one plan at a time.
+@functools.lru_cache(maxsize=256)
 def vector_needs(block: Block) -> VectorNeeds:
     steps, stride = _steps(block)
     storage: dict[Value, Value | None] = {}

@@ -44,6 +44,8 @@ def _times(shape: Shape) -> str:
 
 def check_vector(block: Block, chip: Chip) -> Iterator[Diagnostic]:
     ops = [op for op in deciding_ops(block.untiled) if computes(op) and not is_regrouped(op)]
+    # A view as another dtype computes here, but on a card only renames bytes.
+    ops = [op for op in ops if op.origin.name != "view"]
     errors = (_missing_tile(op, block) or _operand_overflow(op, block, chip) for op in ops)
     if error := next(filter(None, errors), None):
         yield error
@@ -81,6 +83,12 @@ def _smaller_tile(op: Op, block: Block, chip: Chip) -> tuple[Shape, bool]:
     better = shrink(tile, lambda sizes: need(sizes) <= room)
     if not (fits := need(better) <= room):
         better = shrink(tile, lambda sizes: need(sizes, held=False) <= room / 2)
+    # Fewer rows alone would make many tiny steps, which cost more than the spill did.
+    while fits and cuts[-1] is None and better[-1] < tiled_value(op).shape[-1]:
+        longer = (*better[:-1], min(2 * better[-1], tiled_value(op).shape[-1]))
+        if math.prod(longer) > math.prod(tile) or need(longer) > room:
+            break
+        better = longer
     assert site is not None and not isinstance(site.shape, CubeTile)
     return (*better[-len(site.shape) :], *site.shape[len(better) :]), fits
 

@@ -18,7 +18,6 @@ _COMPUTING = (prim.Elementwise, prim.Reduce, prim.Scan, prim.Sort)
 _CUBE_OPERATIONS = frozenset(
     ("matmul", "scaled_mm", "conv", "transposed_batchmatmul", "gather_in_l1")
 )
-# These work on other axes than those of their operands: always, or where they unpack bits.
 _REGROUPING = frozenset(
     (
         "quant_mx",
@@ -34,7 +33,6 @@ _REGROUPING = frozenset(
         "unpack",
     )
 )
-_UNPACKING = frozenset(("cast", "view", "where"))
 
 
 def round_up(size: int, unit: int) -> int:
@@ -67,10 +65,7 @@ def tiled_value(op: Op) -> Value:
 
 def is_regrouped(op: Op) -> bool:
     """Whether the op's axes are not those that the user wrote the tile for."""
-    name, site = op.origin.name, op.origin.settings.vector
-    if name in _UNPACKING and site:
-        return len(site.shape) < len(tiled_value(op).shape)
-    return name in _REGROUPING
+    return op.origin.name in _REGROUPING
 
 
 def vector_sizes(op: Op) -> Shape | None:

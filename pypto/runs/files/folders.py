@@ -21,6 +21,8 @@ _latest: Path | None = None
 
 def save_run(run: Run, folder: str | os.PathLike[str]) -> Path:
     folder = Path(folder).expanduser()
+    if folder.is_file():
+        raise RunFileError(folder, "it is a file, and a run is saved as a folder.")
     if not (folder / RUN.document).exists():
         for name in (RUN.arrays, *layout.FILES):
             if (folder / name).exists():
