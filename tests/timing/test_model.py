@@ -269,5 +269,5 @@ def test_your_own_chip():
         CHIP.replace(cube_core=20)
     with pytest.raises(ValueError, match="clock_mhz must be a number, above 0"):
         CHIP.replace(clock_mhz=0)
-    with pytest.raises(ValueError, match="DAV_2201"):
+    with pytest.raises(pypto.error.FeError, match="DAV_2201"):
         get_chip("910B")
