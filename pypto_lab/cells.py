@@ -71,10 +71,12 @@ def _outside_pypto(frames: TracebackType | None) -> TracebackType | None:
     return TracebackType(inner, frames.tb_frame, frames.tb_lasti, frames.tb_lineno)
 
 
-def _start_traceback_in_cell(shell: InteractiveShell, error: BaseException) -> None:
+def start_traceback_in_cell(shell: InteractiveShell, error: BaseException) -> None:
     """Otherwise IPython begins with its own call of the magic, the whole cell in one string."""
     if error.__traceback__ and not hasattr(error, "_render_traceback_"):
-        frames = error.__traceback__.tb_next
+        frames: TracebackType | None = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next
         if isinstance(error, KeyboardInterrupt):
             frames = _outside_pypto(frames)
         lines = shell.InteractiveTB.structured_traceback(type(error), error, frames, tb_offset=0)
@@ -114,6 +116,6 @@ def run_body(shell: InteractiveShell, header: str, body: str) -> Any:
         exec(statements, shell.user_global_ns, shell.user_ns)
         value = eval(final, shell.user_global_ns, shell.user_ns)
     except (Exception, KeyboardInterrupt) as error:
-        _start_traceback_in_cell(shell, error)
+        start_traceback_in_cell(shell, error)
         raise
     return None if body.rstrip().endswith(";") else value

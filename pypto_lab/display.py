@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 
+from IPython import get_ipython
 from IPython.display import display
 
 from pypto.ir.errors import PyptoError
@@ -50,6 +51,9 @@ def summarise_sweep(sweep: Sweep) -> str:
 
 
 def _present(session: Session, summary: str, static: bool) -> None:
+    if not get_ipython():
+        print(f"{summary}\nOutside a notebook, pypto_lab.write_report(run, path) has the views.")
+        return
     if not static:
         open_workbench(session)
     print(summary)

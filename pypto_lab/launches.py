@@ -66,13 +66,20 @@ class LaunchLog:
         self.checked = False
         self.latest: dict[str, Launch] = {}
         self.failed: dict[str, Launch] = {}
+        self.errors: dict[str, Exception] = {}
+        """By kernel, the first that the reference raised."""
         self._others: list[Launch] = []
         self._wrong: tuple[Wrong, ...] | None = None
 
     def check(self, run: Run, before: Tensors, after: Tensors) -> None:
         __tracebackhide__ = True
         assert self.reference is not None
-        self._wrong = self.reference.check(run, before, after)
+        try:
+            self._wrong = self.reference.check(run, before, after)
+        except UsageError:
+            raise
+        except Exception as error:  # It may be meant for another kernel of the cell.
+            self.errors.setdefault(run.name, error)
         self.checked |= self._wrong is not None
 
     def add(self, run: Run) -> None:

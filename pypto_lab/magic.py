@@ -66,6 +66,10 @@ class PyptoMagics(Magics):
         self._conclude(progress, flags.name, tunes=flags.tune)
         if not log.counts and (flags.name or flags.check or flags.tune):
             raise UsageError("The cell launched no kernel. Call one that has `@pypto.jit`.")
+        if log.errors and not log.checked:
+            error = [*log.errors.values()][-1]
+            cells.start_traceback_in_cell(self.shell, error)
+            raise error
         if flags.check and not log.checked:
             run = log.kept()[-1].run
             names = (
@@ -100,14 +104,15 @@ class PyptoMagics(Magics):
         log, session = progress.log, progress.session
         launches = log.kept()
         if not launches:
-            if progress.workbench:
-                session.shown = None
-                progress.workbench.close()
+            session.shown = None
+            progress.settle()
             return
         if name:
             self.shell.user_ns[name] = launches[-1].run
         for kernel, launch in log.latest.items():
             print(summarise(log.failed.get(kernel, launch), log.counts[kernel]))
+            if error := log.errors.get(kernel):
+                print(f"  not checked: the reference raised {type(error).__name__}")
         session.load(launches)
         try:
             if tunes:

@@ -4,7 +4,7 @@ import { fill, h, menu, panel, percent, toggle } from "./dom.js";
 
 const TOKENS = new RegExp(
   [
-    /(?<comment>(?:#|\/\/|;)\s.*)/,
+    /(?<comment>(?:#\s|^\s*(?:\/\/|;)).*)/,
     /(?<string>"[^"]*"|'[^']*')/,
     /(?<keyword>\b(?:def|for|in|if|elif|else|with|as|and|or|not|return|kernel|block|define|br|ret|func)\b|@[\w.]+)/,
     /(?<type>\b(?:DT_\w+|(?:fp|bf|u?int|[fi])\d+|bool|float|ptr)\b)/,

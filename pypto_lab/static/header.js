@@ -18,8 +18,7 @@ export function header(store) {
       h("div.identity", null, title, targets(store)),
       check &&
         figure(check.passed ? "good" : "bad", check.passed ? "✓ passed" : "✗ failed", "check"),
-      scene.tasks.block.length > 0 &&
-        figure("tasks", scene.tasks.block.length.toLocaleString("en"), "tasks"),
+      scene.graph.root && figure("tasks", scene.tasks.block.length.toLocaleString("en"), "tasks"),
       scene.bytes !== null && figure("bytes", bytes(scene.bytes), "moved"),
       figure(
         "latency",

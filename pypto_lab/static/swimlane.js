@@ -231,6 +231,7 @@ export class Swimlane {
     const arrows = this.drawSelection(surface);
     pen.restore();
     this.drawRuler(pen, surface, ticks, top);
+    if (!store.scene.tasks.block.length && !bars.some(Boolean)) surface.note("No task has run.");
 
     const lanes = layout.groups.map(({ kind, size }) => `${size} ${kind}`).join(", ");
     const facts = [
@@ -372,7 +373,7 @@ export class Swimlane {
     if (this.ghost)
       markers.push([
         this.ghost,
-        `start: ${time(this.ghost)}`,
+        `was ${time(this.ghost)}`,
         axis.x(this.ghost) < 200 ? "left" : "right",
       ]);
     markers.forEach(([at, label, align], index) => {

@@ -8,6 +8,7 @@ from pypto.ir.errors import PyptoRtError
 from pypto.ir.program import Body, Loop, Op, bodies
 from pypto.runs.explanations import GAP_CAUSES
 from pypto.runs.run import Run
+from pypto.runs.sites import call_arguments
 from pypto_lab.views import Json, blocks, controls, graph, lanes, listings
 from pypto_lab.views.source import SourceLines
 
@@ -27,6 +28,15 @@ def _ops(body: Body, lines: SourceLines, loops: list[int]) -> Iterator[tuple[int
             header = lines.along(statement.source)[:1] if isinstance(statement, Loop) else []
             for inner in bodies(statement):
                 yield from _ops(inner, lines, loops + header)
+
+
+def _annotated(run: Run, lines: SourceLines) -> list[Json]:
+    """The source, with a comment on each call whose shape has been replaced."""
+    rows = list(lines.rows)
+    for site, shape in run.tiles.items():
+        if (at := lines.of(site.source)) is not None:
+            rows[at] = {**rows[at], "text": f"{rows[at]['text']}  # now {call_arguments(shape)}"}
+    return rows
 
 
 def scene(run: Run, lines: SourceLines) -> Json:
@@ -52,7 +62,7 @@ def scene(run: Run, lines: SourceLines) -> Json:
         "backend": run.backend,
         "arch": run.arch,
         "bytes": run.bytes_moved,
-        "source": lines.rows,
+        "source": _annotated(run, lines),
         "ops": dict(_ops(run.program.body, lines, [])) if run.program else {},
         "stages": listings.stages(run),
         "blocks": described,

@@ -167,7 +167,7 @@ class Server:
             )
         info = Path(private["JUPYTER_RUNTIME_DIR"]) / f"jpserver-{self.process.pid}.json"
         deadline = time.monotonic() + PATIENCE_S
-        while "is running at" not in log.read_text():
+        while not (info.exists() and info.read_text().rstrip().endswith("}")):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop()
                 raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")

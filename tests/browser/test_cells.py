@@ -109,13 +109,14 @@ def test_markup_stays_text(lab):
     cell = lab.run(
         f"%%pypto\n@pypto.jit\ndef marked(x: pypto.Tensor()):  # {markup}\n"
         f"    pypto.set_semantic_label('{markup}')\n"
-        f"    for i in pypto.loop(2, name='{markup}'):\n        x[:] = x + 1\n\n"
+        f"    for i in pypto.loop(4 // 2, name='{markup}'):\n        x[:] = x + 1\n\n"
         "marked(torch.zeros(8, 8))"
     )
     bench = lab.workbench(cell)
     bench.click_something("tiles")
     expect(bench(".pl-selected")).to_contain_text(markup)
     expect(bench(".pl-source")).to_contain_text(markup)
+    expect(bench(".pl-source .pl-comment")).to_have_text([f"# {markup}"])
     expect(bench("img")).to_have_count(0)
 
 

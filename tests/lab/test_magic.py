@@ -116,6 +116,19 @@ def test_a_wrong_call_is_short_and_shows_the_calling_line(cell, magic, call):
     assert "line 2" in printed and call in printed and len(printed.strip().splitlines()) <= 5
 
 
+def test_a_reference_that_raises_is_an_error_only_if_it_checked_nothing(cell):
+    other = KERNEL.replace("scale", "other")
+    cell(f"{KERNEL}{other}def wide(x, out):\n    out[:] = x * 2 + torch.zeros(64)")
+    narrow = "other(torch.ones(8, 8), torch.ones(8, 8))"
+    both = cell(f"%%pypto --backend cpu --check wide\n{narrow}\nscale(x, out)")
+    assert both.stdout == (
+        "other on cpu\n  not checked: the reference raised RuntimeError\n"
+        "scale on cpu: check passed\n"
+    )
+    alone = cell(f"%%pypto --backend cpu --check wide\n{narrow}")
+    assert isinstance(alone.error, RuntimeError) and ".py" not in alone.stdout
+
+
 def test_a_syntax_error_is_short_too(cell):
     lines = cell("%%pypto\na = 1\nb = (").stdout.strip().splitlines()
     assert len(lines) == 3 and "SyntaxError" in lines[0] and "line 3" in lines[1]

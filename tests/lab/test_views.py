@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import pypto
 from pypto.ir.errors import PyptoError
-from pypto_lab import picture, wire, write_report
+from pypto_lab import picture, show, wire, write_report
 from pypto_lab.__main__ import main
 from pypto_lab.session import Launch, Session
 
@@ -142,6 +142,18 @@ def test_comparison_is_by_source_line():
     (row,) = session.comparison()["lines"]
     assert row["text"] == "out[i:, :] = shifted * shifted"
     assert (row["before"]["tasks"], row["after"]["tasks"]) == (12, 6)
+
+
+def test_a_retiled_call_says_so_in_the_source():
+    session = rows_session()
+    scene = session.turn(field(session.scene(), "axis 0")["id"], 8)
+    assert any(row["text"].endswith("shapes(4, 32)  # now 8, 32") for row in scene["source"])
+
+
+def test_a_script_gets_the_summary_alone(capsys):
+    show(rows_session().current.run)
+    summary, hint = capsys.readouterr().out.splitlines()
+    assert summary.startswith("rows on sim") and "write_report" in hint
 
 
 def test_only_requests_can_be_called():
