@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from pypto.compiler.ascend.checks import tile_call
@@ -27,3 +28,11 @@ def tile_shape(site: TileSite, given: Any) -> TileShape:
 def call_arguments(shape: TileShape) -> str:
     """The text between the parentheses of the call that sets `shape`."""
     return tile_call(shape).partition("(")[2].removesuffix(")")
+
+
+def by_call(sites: Iterable[TileSite]) -> list[list[TileSite]]:
+    """The sites of each line of source. They must change together for an edit to say so."""
+    calls: dict[object, list[TileSite]] = {}
+    for site in sites:
+        calls.setdefault((site.unit, site.source.file, site.source.line), []).append(site)
+    return list(calls.values())

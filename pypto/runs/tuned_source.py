@@ -9,7 +9,7 @@ from typing import Any
 
 from pypto.ir.program import Program
 from pypto.ir.source import TileShape, TileSite
-from pypto.runs.sites import SETTERS, call_arguments
+from pypto.runs.sites import SETTERS, by_call, call_arguments
 
 
 def _first_line(node: ast.stmt) -> int:
@@ -70,10 +70,8 @@ def tuned_source(
     if program.source.file in files:
         files[program.source.file].show(program.source.line)
     notes = [f"Call it with {path} = {value!r}" for path, value in overrides.items()]
-    calls: dict[tuple[str, int, str], list[TileSite]] = {}
-    for site in program.tile_sites:
-        calls.setdefault((site.source.file, site.source.line, site.unit), []).append(site)
-    for (name, line, unit), sites in calls.items():
+    for sites in by_call(program.tile_sites):
+        unit, (name, line) = sites[0].unit, sites[0].source[:2]
         if not any(site in tiles for site in sites):
             continue
         wanted = {tiles.get(site, site.shape) for site in sites}

@@ -14,7 +14,7 @@ from pypto.ir.program import Block
 from pypto.ir.source import CubeTile, TileSite
 from pypto.runs import knobs
 from pypto.runs.run import Run
-from pypto.runs.sites import call_arguments, tile_shape
+from pypto.runs.sites import by_call, call_arguments, tile_shape
 from pypto.timing import TooManyTasks
 from pypto_lab.tuning.shapes import cube_shapes, vector_shapes
 
@@ -98,17 +98,13 @@ def _setting(key: TileSite | str, value: Any) -> Any:
 
 def dimensions(run: Run, space: Space | None) -> list[Dimension]:
     if space is None:
-        # The sites of one call move together, so that the winner can be written down.
-        calls: dict[object, list[TileSite]] = {}
-        for site in run.tile_sites:
-            calls.setdefault((site.unit, site.source.file, site.source.line), []).append(site)
-        if not calls:
+        if not run.tile_sites:
             raise FeError(
                 f"{run.name} sets no tile shape, so there is nothing to tune. Call "
                 "`pypto.set_vec_tile_shapes` in it, or name its arguments in `space`."
             )
         runs = _executions(run)
-        return [_dimension(run, sites, runs) for sites in calls.values()]
+        return [_dimension(run, sites, runs) for sites in by_call(run.tile_sites)]
 
     found: list[Dimension] = []
     if isinstance(space, Mapping):
