@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import warnings
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from pypto.language.builder import fail
 from pypto.language.tensor import Tensor
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_OVERLAP_EFFORT = 10_000  # Where NumPy needs more steps to decide, two arrays count as overlapping.
 
 
 class Layout(NamedTuple):
@@ -117,19 +120,47 @@ def _overlaps_itself(tensor: torch.Tensor) -> bool:
     return False
 
 
+def _addresses(tensor: torch.Tensor) -> np.ndarray:
+    """An array that lies where the tensor does. It must not be read."""
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), True),
+        "typestr": f"|V{tensor.itemsize}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def _groups(tensors: Sequence[torch.Tensor]) -> list[list[int]]:
-    """Positions of the tensors, grouped by overlapping address ranges."""
-    placed = [at for at, tensor in enumerate(tensors) if tensor.numel() and not tensor.is_meta]
+    """Positions of the tensors, grouped by shared memory."""
+    spans = {at: _span(t) for at, t in enumerate(tensors) if t.numel() and not t.is_meta}
     groups: list[list[int]] = []
     end = 0
-    for at in sorted(placed, key=lambda at: tensors[at].data_ptr()):
-        first, last = _span(tensors[at])
-        if first >= end:
+    for at in sorted(spans, key=spans.__getitem__):
+        if spans[at][0] >= end:
             groups.append([])
         groups[-1].append(at)
-        end = max(end, last)
-    groups += [[at] for at in range(len(tensors)) if at not in placed]
-    return sorted(map(sorted, groups))
+        end = max(end, spans[at][1])
+    parts = [part for group in groups for part in _separated(group, tensors)]
+    return sorted(map(sorted, parts + [[at] for at in range(len(tensors)) if at not in spans]))
+
+
+def _separated(group: list[int], tensors: Sequence[torch.Tensor]) -> list[list[int]]:
+    """Splits tensors that only interleave, like column slices, into sets of identical ones."""
+    if len(group) == 1:
+        return [group]
+    same: dict[Any, list[int]] = {}
+    for at in group:
+        same.setdefault(_identity(tensors[at]), []).append(at)
+    arrays = [_addresses(tensors[positions[0]]) for positions in same.values()]
+    pairs = itertools.combinations(arrays, 2)
+    shares = any(np.may_share_memory(a, b, max_work=_OVERLAP_EFFORT) for a, b in pairs)
+    return [group] if shares else list(same.values())
+
+
+def _identity(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg()
 
 
 def _bind_any(given: Sequence[Any], names: Sequence[str]) -> Binding:
@@ -143,21 +174,16 @@ def _bind_any(given: Sequence[Any], names: Sequence[str]) -> Binding:
     for group in _groups(tensors):
         first = tensors[group[0]]
         base = first.data_ptr()
-        if len(group) == 1:
+        shares = len(group) > 1 and len({_identity(tensors[at]) for at in group}) > 1
+        if not shares:
             memory.append(first.resolve_neg().contiguous())
             if memory[-1] is not first:
-                copied[group[0]] = first
-        elif (
-            all(tensors[at].is_set_to(first) and tensors[at].dtype is first.dtype for at in group)
-            and first.is_contiguous()
-        ):
-            memory.append(first)
+                copied.update(dict.fromkeys(group, first))
         else:
             memory.append(_bytes_under([tensors[at] for at in group]))
             base = memory[-1].data_ptr()
         for at in group:
             item, tensor = given[at], tensors[at]
-            shares = len(group) > 1
             layouts[at] = Layout(
                 tuple(tensor.shape),
                 tensor.dtype,

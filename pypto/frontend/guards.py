@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import dis
 import enum
 import functools
 import operator
@@ -15,8 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pypto.frontend.sources import nested_code
-from pypto.language.callers import is_users, is_users_class
+from pypto.language.callers import fields_of, global_names, is_users, is_users_class, nested_code
 from pypto.language.symbolic import SymbolicScalar
 
 _MISSING = object()
@@ -50,23 +48,6 @@ def _contents(array: np.ndarray | torch.Tensor) -> Hashable:
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: Any) -> tuple[str, ...] | None:
-    """The slots of a user's class; None for any other class."""
-    if issubclass(kind, type) or not (kind is SimpleNamespace or is_users_class(kind)):
-        return None
-    return tuple(name for base in kind.__mro__ for name in getattr(base, "__slots__", ()))
-
-
-def _attributes(item: Any) -> Mapping[str, Any] | None:
-    """The fields of a user's object, if that is what `item` is."""
-    slots = _slots(type(item))  # type: ignore[arg-type]
-    if slots is None:
-        return None
-    fields = getattr(item, "__dict__", {})
-    return {name: getattr(item, name, None) for name in slots} | fields if slots else fields
-
-
-@functools.lru_cache(maxsize=1024)
 def _freezer(kind: Any) -> Callable[[Any, int], Any]:
     if kind in _PLAIN or issubclass(kind, enum.Enum | int | str):
         return lambda item, _: (kind, item)
@@ -82,11 +63,11 @@ def _freezer(kind: Any) -> Callable[[Any, int], Any]:
         return lambda item, depth: (kind, freeze(item, depth))
     if issubclass(kind, dict):
         return lambda item, depth: (kind, freeze((*item, *item.values()), depth))
-    if _slots(kind) is None:
-        return lambda item, _: _Identity(item)
 
     def freeze_fields(item: object, depth: int) -> Any:
-        fields = _attributes(item) or {}
+        fields = fields_of(item)
+        if fields is None:
+            return _Identity(item)
         return kind, *fields, freeze(fields.values(), depth)
 
     return freeze_fields
@@ -100,15 +81,10 @@ def freeze(items: Iterable[Any], depth: int = 0) -> Hashable:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that `code` reads, and every name that it could look up as an attribute."""
-    every = list(nested_code(code))
-    steps = (step for inner in every for step in dis.get_instructions(inner))
-    read = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    strings = (
-        c for inner in every for c in (*inner.co_names, *inner.co_consts) if isinstance(c, str)
-    )
-    return read, frozenset(strings)
+def _attribute_names(code: CodeType) -> frozenset[str]:
+    """Every name that `code` could look up as an attribute."""
+    words = (word for inner in nested_code(code) for word in (*inner.co_names, *inner.co_consts))
+    return frozenset(word for word in words if isinstance(word, str))
 
 
 class Guards:
@@ -157,7 +133,7 @@ class Guards:
 
     def _watch_code_in(self, constant: object, depth: int = 0) -> None:
         """A constant's data is in the cache key already; only the code that it brings is not."""
-        fields = constant if isinstance(constant, dict) else _attributes(constant)
+        fields = constant if isinstance(constant, dict) else fields_of(constant)
         parts = fields.values() if fields is not None else constant
         self._watch(type(constant))
         if fields is None and not isinstance(constant, list | tuple):
@@ -202,7 +178,7 @@ class Guards:
             self.others.append(lambda: _contents(item) == contents)
         elif isinstance(item, list | tuple | dict | set):
             self._watch_container(item)
-        elif (fields := _attributes(item)) is not None:
+        elif (fields := fields_of(item)) is not None:
             self._watch(type(item))
             if dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace):
                 self._watch(getattr(item, "__dict__", None))
@@ -217,12 +193,11 @@ class Guards:
         self._watch(getattr(function, "__wrapped__", None))
         if not is_users(function.__globals__):
             return
-        read, used = _names(function.__code__)
-        self._used |= used
+        self._used |= _attribute_names(function.__code__)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self._watch_attribute(function, name)
-        for name in read:
+        for name in global_names(function.__code__):
             self._bind(function.__globals__, name)
         cell: CellType
         for cell in function.__closure__ or ():

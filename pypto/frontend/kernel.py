@@ -23,18 +23,21 @@ from pypto.frontend.guards import Guards, freeze
 from pypto.frontend.launch import launch
 from pypto.frontend.parameters import Matched, Signature, match
 from pypto.frontend.rewriting import return_line
-from pypto.frontend.tracing import Trace, check_initialised, located
+from pypto.frontend.tracing import Trace, located
 from pypto.ir.errors import ParserError, PyptoError
 from pypto.ir.program import Arguments, Program, walk, writes
 from pypto.ir.source import Source
 from pypto.language import options
 from pypto.language.builder import active, fail
 from pypto.language.callers import user_frame
+from pypto.language.contents import Unusable
 from pypto.language.enums import RunMode
 from pypto.language.option_keys import checked
 from pypto.language.options import Options, OptionScope, innermost
 from pypto.language.paths import Paths
+from pypto.language.places import Snapshot
 from pypto.language.platform import arch_override, platform
+from pypto.language.symbolic import SymbolicScalar
 from pypto.language.tensor import Tensor
 
 # Each bounds a cache, so that memory stays flat however a kernel is called.
@@ -256,13 +259,15 @@ class JitCallableWrapper:
                 tensors = list(map(Tensor.holding, trace.declare(parameters)))
                 for tensor, matched in zip(tensors, parameters, strict=True):
                     tensor.name, tensor.format = matched.name, matched.format
-                paths = Paths({})
+                outside = Snapshot([self._function, dict(constants)])
+                paths = Paths([])
                 for _ in paths:
                     body = rewritten.prepare(self._function)
                     if body(*tensors, *bound.args, **bound.kwargs) is not None:
                         raise ParserError(_NO_RETURN, self._source)
                     at_end = options.in_force()
                 paths.finish()
+                _take_back_symbols(outside)
                 innermost.get().options = at_end
                 program = trace.finish()
         except Exception as error:
@@ -272,8 +277,17 @@ class JitCallableWrapper:
             innermost.reset(scope)
             arch_override.reset(chip)
         trace.check_outputs(program, self._source.function)
-        check_initialised(program)
+        if trace.mistake:
+            raise trace.mistake
         return program, trace
+
+
+def _take_back_symbols(outside: Snapshot) -> None:
+    """What a loop carried in the caller's own objects and globals means nothing after the trace."""
+    for place, old in outside.changes().items():
+        new = place.get()
+        if isinstance(new, Unusable) or (isinstance(new, SymbolicScalar) and isinstance(old, int)):
+            place.set(old)
 
 
 def _launch_indirectly(call: Call, binding: Binding, written: list[int]) -> None:

@@ -117,7 +117,7 @@ def match(
             f"[{shown}] of its annotation. Use pypto.STATIC for an axis of any size."
         )
     for axis, size in enumerate(wanted):
-        if not isinstance(size, int | StatusType) and dtype not in NIBBLES:
+        if not isinstance(size, int | StatusType):
             sizes[axis] = size
     found = TileOpFormat.TILEOP_NZ if layout.is_nz else TileOpFormat.TILEOP_ND
     place = layout.buffer, layout.start, layout.strides, twin

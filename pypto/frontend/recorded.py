@@ -15,7 +15,7 @@ from pypto import virtual_npu
 from pypto.frontend.call import Call, Specialization
 from pypto.frontend.launch import launch
 from pypto.frontend.parameters import Matched
-from pypto.frontend.tracing import Trace, check_initialised, located
+from pypto.frontend.tracing import Trace, located
 from pypto.ir import scalars
 from pypto.ir.dtypes import FROM_TORCH, DataType
 from pypto.ir.errors import FeError, PyptoError, PyptoRtError
@@ -35,6 +35,7 @@ class Function:
     """A program recorded by `pypto.function`. Iterating over it gives one pass."""
 
     specialization: Specialization
+    mistake: FeError | None
 
     def __init__(self, trace: Trace, slots: Sequence[int]) -> None:
         self.raw_name = self.name = trace.name
@@ -64,9 +65,9 @@ def get_last_function() -> Function | None:
 
 
 def _matched(tensor: Tensor, position: int, buffer: int) -> Matched:
-    sizes: list[Any] = [s if isinstance(s, int | Var) else None for s in tensor.contents.shape] or [
-        0
-    ]
+    # A tensor declared with no shape is flat, and as long as its argument.
+    sizes: list[Any] = [s if isinstance(s, int | Var) else None for s in tensor.contents.shape]
+    sizes = sizes or [None]
     if tensor.dtype in NIBBLES and isinstance(sizes[-1], int):
         sizes[-1] //= 2
     name = tensor.name or f"arg{position}"
@@ -99,6 +100,7 @@ def function(name: str, *args: Any) -> Iterator[Function]:
                 tensor.contents = contents
             yield recording
             recording.specialization = Specialization(trace.finish())
+            recording.mistake = trace.mistake
     except Exception as error:
         problem = located(error, FeError)
         if not isinstance(problem, FeError):
@@ -153,14 +155,16 @@ def _run(recording: Function | None, tensors: Sequence[Tensor]) -> None:
             f"but got {len(given)} of those among {len(tensors)} arguments.",
             PyptoRtError,
         )
-    check_initialised(program)
+    if recording.mistake:
+        raise recording.mistake
     hosts = [getattr(tensor, "host", tensor).detach() for tensor in given]
-    sizes = tuple(_size(hosts[at], axis or 0) for at, axis in recording.size_origins)
+    ranks = [len(view.shape) for _, view in program.parameters]
+    sizes = tuple(_size(hosts[at], axis or 0, ranks[at]) for at, axis in recording.size_origins)
     known = dict(zip(program.sizes, sizes, strict=True))
     for (name, view), tensor, host in zip(program.parameters, tensors, hosts, strict=True):
         shape: list[Any] = [scalars.substitute(size, known) for size in view.shape]
         if (
-            tensor.dtype is not view.dtype
+            not _can_carry(tensor.dtype, view.dtype)
             or host.numel() * host.itemsize < math.prod(shape) * view.dtype.bytes
         ):
             fail(
@@ -179,7 +183,15 @@ def _run(recording: Function | None, tensors: Sequence[Tensor]) -> None:
             host.copy_(memory[slot].view(host.shape))
 
 
-def _size(tensor: torch.Tensor, axis: int) -> int:
+def _can_carry(given: DataType, declared: DataType) -> bool:
+    """Tests hand over unsigned and 8-bit data in whichever integer type torch can compute with."""
+    are_bits = given.is_integer and (declared.is_integer or declared.is_opaque)
+    return given is declared or (are_bits and given.bytes == declared.bytes)
+
+
+def _size(tensor: torch.Tensor, axis: int, rank: int) -> int:
+    if rank == 1:
+        return tensor.numel()
     if axis >= tensor.dim():
         fail(f"A tensor of shape {list(tensor.shape)} has no dynamic axis {axis}.", PyptoRtError)
     return tensor.shape[axis]

@@ -14,6 +14,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from pypto.frontend import sources
+from pypto.language.callers import nested_code
 
 # Stands for the helpers' module, which then replaces it among the code's constants. That way the
 # user's globals gain no name.
@@ -26,7 +27,7 @@ _done: dict[int, CodeType | None] = {}
 
 def rewrite(code: CodeType, helpers: ModuleType) -> CodeType | None:
     """The rewritten code, with the same free variables; None if there is no true source."""
-    if any(helpers in inner.co_consts for inner in sources.nested_code(code)):
+    if any(helpers in inner.co_consts for inner in nested_code(code)):
         return code
     if id(code) not in _done:
         _done[id(code)] = _rewrite(code, helpers)
@@ -42,7 +43,7 @@ def _rewrite(code: CodeType, helpers: ModuleType) -> CodeType | None:
     plain, rewritten = (
         [
             inner
-            for inner in sources.nested_code(sources.compile_statement(tree, code))
+            for inner in nested_code(sources.compile_statement(tree, code))
             if (inner.co_name, inner.co_firstlineno) == (code.co_name, code.co_firstlineno)
         ]
         for tree in (statement, changed)
@@ -162,6 +163,12 @@ class _Rewriter(ast.NodeTransformer):
         def member(attribute: str) -> ast.expr:
             return ast.Attribute(ast.Name(name, ast.Load()), attribute, ast.Load())
 
+        for arm in (node.body, node.orelse):
+            if arm and isinstance(last := arm[-1], ast.Raise) and last.exc:
+                error = ast.NamedExpr(ast.Name("@error", ast.Store()), last.exc)
+                test = _helper("raises_now", last, ast.Name(name, ast.Load()), error)
+                last.exc = ast.Name("@error", ast.Load())
+                arm[-1] = ast.copy_location(ast.If(test, [last], []), last)
         keyword = ast.Constant(type(jump).__name__.lower() if jump else None)
         statements: list[ast.stmt] = [
             ast.Assign([ast.Name(name, ast.Store())], _helper("branch", node, node.test, keyword)),
@@ -195,6 +202,10 @@ class _Rewriter(ast.NodeTransformer):
         return _helper("negate", node, node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) and len(node.ops) == 1:
+            self.generic_visit(node)
+            node.left = _helper("definite", node, node.left)
+            return node
         middle = [part for item in node.comparators[:-1] for part in ast.walk(item)]
         if not middle or any(isinstance(part, ast.Call | ast.NamedExpr) for part in middle):
             return self.generic_visit(node)

@@ -17,6 +17,7 @@ from pypto.ir.values import Value
 from pypto.language import branches
 from pypto.language.builder import active, current, fail, quoted
 from pypto.language.callers import is_users, is_users_class
+from pypto.language.contents import Unusable
 from pypto.language.symbolic import Constant, SymbolicScalar
 from pypto.language.tensor import Tensor
 
@@ -50,7 +51,20 @@ def branch(test: object, jump: str | None) -> branches.Branch | _Decided:
             "that it would skip under `else`.",
             ParserError,
         )
-    return branches.Branch(condition, sys._getframe(1))
+    return branches.Branch(condition, [sys._getframe(1)])
+
+
+def raises_now(arms: branches.Branch | _Decided, error: Any) -> bool:
+    """A `raise` under a run-time `if` fails the launch instead."""
+    if isinstance(arms, branches.Branch):
+        error = error() if isinstance(error, type) else error
+        arms.forbid(f"{type(error).__name__}: {error}".removesuffix(": "))
+    return isinstance(arms, _Decided)
+
+
+def definite(item: Any) -> Any:
+    """An operand of `is`, which cannot be overloaded to refuse."""
+    return item.refuse() if isinstance(item, Unusable) else item
 
 
 def choose(test: object, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -7,8 +7,9 @@ import ast
 import dis
 import functools
 import linecache
-from collections.abc import Iterator
 from types import CodeType
+
+from pypto.language.callers import nested_code
 
 # Instructions that do not depend on what else was compiled along with the function.
 _TELLING = (
@@ -38,13 +39,6 @@ def enclosing_statement(code: CodeType) -> ast.stmt | None:
     linecache.checkcache(code.co_filename)
     statements = _statements(text_of(code.co_filename))
     return next((s for s in statements if (s.end_lineno or 0) >= code.co_firstlineno), None)
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def compile_statement(statement: ast.stmt, like: CodeType) -> CodeType:

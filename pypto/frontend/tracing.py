@@ -40,6 +40,8 @@ class Trace:
         self.sizes: list[Var] = []
         self.size_origins: list[tuple[int, int | None]] = []
         """For each size: a parameter's position and axis, or a buffer's and None for its bytes."""
+        self.mistake: FeError | None = None
+        """Why the finished program must not run, though it may be recorded."""
         self._unpacked: dict[View, View] = {}
 
     def __enter__(self) -> Trace:
@@ -83,7 +85,8 @@ class Trace:
                 symbol = size
                 size = self._size(f"{matched.name}.shape{axis}", (position, axis))
                 if symbol is not None:
-                    self.builder.bindings.setdefault(symbol, size)
+                    in_nibbles = matched.dtype in formats.NIBBLES and axis == len(matched.sizes) - 1
+                    self.builder.bindings.setdefault(symbol, size * 2 if in_nibbles else size)
             shape.append(size)
         if matched.buffer not in self.buffers:
             if all(other[1:] == matched[1:] for other in sharing) and not (
@@ -105,8 +108,7 @@ class Trace:
         builder.require_scope(builder.root)
         for packed, unpacked in self._unpacked.items():
             if unpacked.buffer in builder.written:
-                nibbles = Term(held.read(Stored(unpacked, unpacked.shape)))
-                emit.store(formats.join_nibbles(nibbles, UINT8).value, replace(packed, dtype=UINT8))
+                _pack(unpacked, packed)
         verification.check_goldens([view for _, view in self.parameters])
         body = builder.root.finish()
         files = {self.source.file} | {
@@ -124,9 +126,10 @@ class Trace:
             options.in_force().families,
             {file: sources.text_of(file) for file in sorted(files)},
         )
-        program = remove_dead_code(program)
-        verify(program, "traced")
-        return program
+        live = remove_dead_code(program)
+        verify(live, "traced")
+        self.mistake = _unwritten_read(live, program.written)
+        return live
 
     def check_outputs(self, program: Program, function_name: str) -> None:
         """Refuses `out = value`, where `out[:] = value` was meant."""
@@ -145,26 +148,37 @@ class Trace:
 
 def _unpack(packed: View) -> View:
     """A caller packs two nibbles in a byte; inside a kernel each has its own."""
-    pairs = Term(held.read(Stored(replace(packed, dtype=UINT8), packed.shape)))
-    nibbles = formats.split_nibbles(pairs, packed.dtype).value
-    view = held.allocate(packed.buffer.name, nibbles.shape, nibbles.dtype)
-    emit.store(nibbles, view)
+    view = held.allocate(packed.buffer.name, _doubled(packed.shape), packed.dtype)
+    with held.blocks(packed.shape, packed.shape) as (offsets, shape, valid):
+        pairs = Term(emit.load(replace(packed, dtype=UINT8), offsets, shape, valid))
+        emit.store(formats.split_nibbles(pairs, packed.dtype).value, view, _doubled(offsets))
     return view
 
 
-def check_initialised(program: Program) -> None:
-    """Refuses a program whose results need a local tensor that nothing writes."""
+def _pack(unpacked: View, packed: View) -> None:
+    with held.blocks(packed.shape, packed.shape) as (offsets, shape, valid):
+        nibbles = Term(emit.load(unpacked, _doubled(offsets), _doubled(shape), _doubled(valid)))
+        pairs = formats.join_nibbles(nibbles, UINT8).value
+        emit.store(pairs, replace(packed, dtype=UINT8), offsets)
+
+
+def _doubled(sizes: Sequence[Any]) -> tuple[Any, ...]:
+    return (*sizes[:-1], sizes[-1] * 2)
+
+
+def _unwritten_read(program: Program, written: frozenset[Buffer]) -> FeError | None:
     for statement in walk(program.body):
         if isinstance(statement, Op) and 0 in statement.value.shape:
             continue
         for buffer in (view.buffer for view in reads(statement)):
-            if buffer.role == "local" and buffer not in program.written:
+            if buffer.role == "local" and buffer not in written:
                 name = f"`{buffer.name}`" if buffer.name else "A declared tensor"
-                raise FeError(
+                return FeError(
                     f"{name} is read here but never written. Start it with pypto.zeros or "
                     "pypto.full, or make it a parameter.",
                     source_of(statement),
                 )
+    return None
 
 
 def located(error: Exception, kind: type[PyptoError] = PyptoGeneralError) -> PyptoError:

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from pypto.ir import scalars
-from pypto.ir.program import If
+from pypto.ir.program import Check, If
 from pypto.ir.scalars import Scalar
 from pypto.language import options
-from pypto.language.builder import Draft, Scope, current
+from pypto.language.builder import Draft, Scope, current, escaped
 from pypto.language.contents import Declared, Unusable
 from pypto.language.joints import Array, Joint, Number, Seen, assign, kind_of
-from pypto.language.places import UNBOUND, Place, Snapshot
+from pypto.language.places import UNBOUND, Place, Roots, Snapshot
 from pypto.language.symbolic import SymbolicScalar
 from pypto.language.tensor import Tensor
 
@@ -23,10 +22,10 @@ from pypto.language.tensor import Tensor
 class Arms:
     """Alternatives, of which one runs. Call `begin` and `end` around each, then `join`."""
 
-    def __init__(self, names: FrameType | dict[str, Any]) -> None:
+    def __init__(self, roots: Roots) -> None:
         self.builder = current()
         self.outer = self.builder.scope
-        self.snapshot = Snapshot(names)
+        self.snapshot = Snapshot(roots)
         self.scopes: list[Scope] = []
         self.before: dict[Place, Any] = {}
         self.ends: list[dict[Place, Seen]] = []
@@ -125,17 +124,23 @@ class Branch:
 
     then = True
 
-    def __init__(self, condition: Scalar, names: FrameType | dict[str, Any]) -> None:
+    def __init__(self, condition: Scalar, roots: Roots) -> None:
         builder = current()
         (self.condition,) = builder.visible([condition])
         self.source = builder.source()
-        self.arms = Arms(names)
+        self.arms = Arms(roots)
         self.arms.begin()
 
     def otherwise(self) -> bool:
         self.arms.end()
         self.arms.begin()
         return True
+
+    def forbid(self, message: str) -> None:
+        """Fails the launch if it enters the current arm."""
+        is_first = len(self.arms.scopes) == 1
+        avoided = scalars.logical_not(self.condition) if is_first else self.condition
+        current().append(Check(avoided, escaped(message), (), current().source()))
 
     def finish(self) -> None:
         self.arms.end()
@@ -146,7 +151,7 @@ class Branch:
 def choose(condition: Scalar, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`then() if condition else otherwise()`, decided at run time."""
     chosen: dict[str, Any] = {}
-    branch = Branch(condition, chosen)
+    branch = Branch(condition, [chosen, then, otherwise])
     chosen["the result"] = then()
     branch.otherwise()
     chosen["the result"] = otherwise()

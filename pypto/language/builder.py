@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from pypto.language.paths import Paths
     from pypto.language.places import Snapshot
 
+CARRY = "carry"
+"""The name of the ops that pass a value into or out of a loop or branch."""
+
 MAX_OPS = 200_000
 """Per trace, repeated passes over loop bodies included."""
 
@@ -100,7 +103,7 @@ class Builder:
         """A mistake found where raising is impossible, such as a `break` out of a loop."""
         self._escaped: dict[Any, Any] = {}
         self._elements: dict[Buffer, dict[tuple[View, Scalars], Var]] = {}
-        self._ops = 0
+        self._ops = self._statements = 0
 
     def source(self) -> Source:
         return self.operation[1] if self.operation else user_source(self.outermost)
@@ -108,6 +111,12 @@ class Builder:
     def append(self, statement: Statement | Draft) -> None:
         if self.pending:
             raise self.pending
+        self._statements += 1
+        if self._statements > MAX_OPS:
+            fail(
+                f"The kernel has over {MAX_OPS:,} operations. A Python loop is unrolled while "
+                "tracing; use pypto.loop for a long one."
+            )
         self.scope.statements.append(statement)
 
     def require_scope(self, scope: Scope) -> None:
@@ -123,12 +132,7 @@ class Builder:
 
     def op(self, primitive: prim.Primitive, operands: Sequence[Value], result: Value | None) -> Any:
         self._ops += 1
-        if self._ops > MAX_OPS:
-            fail(
-                f"The kernel has over {MAX_OPS:,} operations. A Python loop is unrolled while "
-                "tracing; use pypto.loop for a long one."
-            )
-        name = self.operation[0] if self.operation else "carry"
+        name = self.operation[0] if self.operation else CARRY
         origin = Origin(self._ops, name, self.source(), self.settings())
         self.append(Op(primitive, tuple(operands), result, origin))
         return result and self.define(result)
@@ -263,9 +267,13 @@ def current() -> Builder:
     return builder
 
 
+def escaped(text: str) -> str:
+    """Text for the message of a check, which is a format string."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 def quoted(name: str) -> str:
-    """A tensor's name for the message of a check, which is a format string."""
-    return "`" + name.replace("{", "{{").replace("}", "}}") + "`" if name else "the tensor"
+    return f"`{escaped(name)}`" if name else "the tensor"
 
 
 def here() -> Source:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import sys
 import sysconfig
-from collections.abc import Mapping
-from types import FrameType
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 from pypto.ir.source import NOWHERE, Source
@@ -32,6 +34,40 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
 def is_users_class(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
     return module is None or is_users(vars(module))
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: Any) -> tuple[str, ...] | None:
+    if issubclass(kind, type) or not (kind is SimpleNamespace or is_users_class(kind)):
+        return None
+    return tuple(name for base in kind.__mro__ for name in getattr(base, "__slots__", ()))
+
+
+def fields_of(item: Any) -> Mapping[str, Any] | None:
+    """The attributes of a user's object, if that is what `item` is."""
+    slots = _slots(type(item))  # type: ignore[arg-type]
+    if slots is None:
+        return None
+    fields = getattr(item, "__dict__", {})
+    if not slots:
+        return fields
+    return {n: getattr(item, n) for n in slots if n[:2] != "__" and hasattr(item, n)} | fields
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+@functools.lru_cache(maxsize=1024)
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The globals that `code`, or a function inside it, reads or assigns."""
+    steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
+    uses = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "STORE_NAME")
+    names = (step.argval for step in steps if step.opname in uses)
+    return tuple(name for name in dict.fromkeys(names) if name[0] != "@")
 
 
 def user_frame() -> FrameType:

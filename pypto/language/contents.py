@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,8 +19,8 @@ from pypto.ir.values import Buffer, Scalars, Value, View
 from pypto.language import emit
 from pypto.language.builder import Draft, Scope, current, fail
 
-# Along a dynamic axis, a copy moves about this many elements at a time.
-_COPY_ELEMENTS = 1 << 16
+# Along a dynamic axis, about this many elements are handled at a time.
+_BLOCK_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,8 @@ def reinterpret(view: View, shape: Scalars) -> View:
     """The memory of a contiguous view, under another shape."""
     if not view.is_dense:
         fail(
-            f"`{view.buffer.name}` is strided and overlaps another argument, so it cannot be "
-            "reshaped in place. Pass a contiguous tensor."
+            f"`{view.buffer.name}` is strided and shares elements with another argument, so it "
+            "cannot be reshaped in place. Pass a contiguous tensor."
         )
     elements = scalars.product(view.shape)
     if Counter(s for s in shape if s != 1) != Counter(s for s in view.shape if s != 1):
@@ -181,27 +183,30 @@ def copy(source: Value | Stored, target: View) -> None:
         apart = allocate(target.buffer.name, source.shape, source.dtype)
         copy(source, apart)
         source = replace(source, view=apart)
-    fixed = scalars.product(size for size in source.shape if isinstance(size, int))
-    dynamic = [axis for axis, size in enumerate(source.shape) if not isinstance(size, int)]
-    block = [size if isinstance(size, int) else 1 for size in source.shape]
-    block[dynamic[-1]] = max(1, _COPY_ELEMENTS // max(1, scalars.bounds(fixed)[1]))
-    _copy_blocks(source, target, block, [0] * len(block), dynamic)
-
-
-def _copy_blocks(
-    source: Stored, target: View, block: list[int], offsets: list[Scalar], axes: Sequence[int]
-) -> None:
-    builder = current()
-    if not axes:
-        part = emit.load(source.view, offsets, block, remaining(source.valid, offsets, block))
+    with blocks(source.shape, source.valid) as (offsets, shape, valid):
+        part = emit.load(source.view, offsets, shape, valid)
         emit.store(converted(part, target.dtype), target, offsets)
-        return
-    axis, body = axes[0], Scope(builder.scope)
-    with builder.at(body):
-        offsets[axis] = index = builder.define(Var("copied", 0, emit.MAX_ELEMENTS))
-        _copy_blocks(source, target, block, offsets, axes[1:])
-    loop = partial(Loop, index, 0, source.valid[axis], block[axis], source=builder.source())
-    builder.append(Draft(loop, [body]))
+
+
+@contextlib.contextmanager
+def blocks(shape: Scalars, valid: Scalars) -> Iterator[tuple[Scalars, list[int], Scalars]]:
+    """Loops over the dynamic axes, giving each block's offsets, fixed shape and valid box."""
+    builder = current()
+    dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+    block = [size if isinstance(size, int) else 1 for size in shape]
+    if dynamic:
+        block[dynamic[-1]] = max(1, _BLOCK_ELEMENTS // max(1, math.prod(block)))
+    offsets: list[Scalar] = [0] * len(shape)
+    outer = builder.scope
+    for axis in dynamic:
+        offsets[axis] = index = Var("block", 0, emit.MAX_ELEMENTS)
+        loop = partial(Loop, index, 0, valid[axis], block[axis], source=builder.source())
+        body = Scope(builder.scope)
+        builder.append(Draft(loop, [body]))
+        builder.move_to(body)
+        builder.define(index)
+    yield tuple(offsets), block, remaining(valid, offsets, block)
+    builder.move_to(outer)
 
 
 def remaining(valid: Scalars, offsets: Sequence[Scalar], shape: Sequence[int]) -> Scalars:

@@ -7,26 +7,34 @@ until nothing new changes.
 
 from __future__ import annotations
 
+import dis
 import inspect
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pypto.ir import scalars
 from pypto.ir.errors import ParserError
-from pypto.ir.program import Loop
+from pypto.ir.program import If, Loop
 from pypto.ir.scalars import Scalar, Var
-from pypto.ir.source import Source
 from pypto.language.builder import Draft, Scope, current, fail
 from pypto.language.callers import user_frame
-from pypto.language.joints import Clash, Joint, Kind, Number, Same, Seen, assign, kind_of
+from pypto.language.joints import Array, Clash, Joint, Kind, Number, Same, Seen, assign, kind_of
 from pypto.language.paths import Paths
 from pypto.language.places import UNBOUND, Place, Snapshot
+from pypto.language.restarts import first_iteration, replaces_unread
 from pypto.language.symbolic import Condition, SymbolicScalar, SymInt, to_scalar
 
 _MAX_PASSES = 16
+_T = TypeVar("_T")
+_NOT_A_FOR = (
+    "A pypto.loop runs at launch, so only a plain `for` statement can iterate over it, not a "
+    "comprehension, enumerate, zip or list. Use its index, or Python's range."
+)
 
 
 @dataclass(frozen=True)
@@ -88,14 +96,14 @@ def loop(
     submit_before_loop: bool = False,
     parallel: bool = False,
     **ignored: Any,
-) -> Iterator[SymbolicScalar]:
+) -> Iterable[SymbolicScalar]:
     """A run-time loop over the indices of `range(*args)`, whose bounds may be symbolic.
 
     No keyword changes the result. `submit_before_loop` is a barrier in the simulator's schedule.
     """
     whole = _parse_range(args)
-    header = _Header(name or "", idx_name, bool(submit_before_loop), bool(parallel))
-    return _iterate(header, whole, whole, 1)
+    header = _header(name, idx_name, submit_before_loop, parallel)
+    return _Indices(partial(_iterate, header, whole, whole, 1))
 
 
 def loop_unroll(
@@ -106,7 +114,7 @@ def loop_unroll(
     submit_before_loop: bool = False,
     parallel: bool = False,
     **ignored: Any,
-) -> Iterator[tuple[SymbolicScalar, int]]:
+) -> Iterable[tuple[SymbolicScalar, int]]:
     """Like `loop`, but yields `(index, k)`: the body handles `k` items, a Python int.
 
     Each factor of `unroll_list`, largest first and then 1, takes as many whole chunks as remain.
@@ -115,7 +123,52 @@ def loop_unroll(
     factors = sorted({1, *(int(factor) for factor in unroll_list or ())}, reverse=True)
     if factors[-1] < 1:
         fail(f"The factors of unroll_list must be positive, but got {factors}.")
-    header = _Header(name or "", idx_name, bool(submit_before_loop), bool(parallel))
+    header = _header(name, idx_name, submit_before_loop, parallel)
+    return _Indices(partial(_iterate_in_chunks, header, whole, factors))
+
+
+def _header(name: str | None, index_name: str | None, barrier: bool, parallel: bool) -> Loop:
+    """A loop with all but its range and body."""
+    index, source = Var(index_name or ""), current().source()
+    return Loop(index, 0, 0, 1, (), source, name or "", bool(barrier), bool(parallel))
+
+
+class _Indices(Generic[_T]):
+    """Only a `for` statement may iterate: anything else would take our passes for iterations."""
+
+    def __init__(self, passes: Callable[[], Iterator[_T]]) -> None:
+        self._passes = passes
+
+    def __iter__(self) -> Iterator[_T]:
+        running, following = _instructions(sys._getframe(1))
+        if running != "GET_YIELD_FROM_ITER" and (running, following) != ("GET_ITER", "FOR_ITER"):
+            fail(_NOT_A_FOR, ParserError)
+        return self._passes()
+
+
+def _instructions(frame: FrameType) -> list[str]:
+    """The names of the bytecode instruction that a frame is running, and of the next."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while dis.opname[code[at]] == "CACHE":  # Python 3.12 may point at an instruction's padding.
+        at -= 2
+    names = (dis.opname[byte] for byte in code[at::2])
+    return list(itertools.islice((n for n in names if n not in ("CACHE", "EXTENDED_ARG")), 2))
+
+
+def _consumer_frames() -> list[FrameType]:
+    """The user's generators that pass the index on, and then the frame with the loop's body."""
+    frames = [user_frame()]
+    while frames[-1].f_code.co_flags & inspect.CO_GENERATOR and frames[-1].f_back:
+        frames.append(frames[-1].f_back)
+    collects = any(frame.f_code.co_name.endswith(("comp>", "genexpr>")) for frame in frames)
+    if collects or _instructions(frames[-1])[0] != "FOR_ITER":
+        fail(_NOT_A_FOR, ParserError)
+    return frames
+
+
+def _iterate_in_chunks(
+    header: Loop, whole: _Range, factors: list[int]
+) -> Iterator[tuple[SymbolicScalar, int]]:
     start, left = whole.start, whole.trips
     for factor in factors:
         left = scalars.mod(left, factor)
@@ -126,40 +179,24 @@ def loop_unroll(
         start = stop
 
 
-class _Header:
-    def __init__(self, name: str, index_name: str | None, barrier: bool, parallel: bool) -> None:
-        self.source: Source = current().source()
-        self.index_name = index_name or ""
-        self.keywords: dict[str, Any] = {"name": name, "barrier": barrier, "parallel": parallel}
-
-
-def _consumer_frame() -> FrameType:
-    """The frame that holds the loop's body, even if a user's generator passes the index on."""
-    frame = user_frame()
-    while frame.f_code.co_flags & inspect.CO_GENERATOR and frame.f_back:
-        frame = frame.f_back
-    return frame
-
-
-def _iterate(header: _Header, own: _Range, whole: _Range, unroll: int) -> Iterator[SymbolicScalar]:
+def _iterate(header: Loop, own: _Range, whole: _Range, unroll: int) -> Iterator[SymbolicScalar]:
     if own.trips == 0:
         return
-    builder, frame = current(), _consumer_frame()
+    builder, frames = current(), _consumer_frames()
     outer = builder.scope
     carrier, written = _Carrier(), set(builder.written)
     for _ in range(_MAX_PASSES):
-        snapshot = Snapshot(frame)
-        joints = carrier.enter()
+        snapshot = Snapshot(frames)
+        carrier.enter()
         this = OpenLoop(Scope(outer), unroll)
         builder.move_to(this.body)
-        counter = builder.define(own.new_index(header.index_name))
+        counter = builder.define(own.new_index(header.index.name or "i"))
         index = LoopIndex.of(own.start if own.trips == 1 else counter)
         index.whole, index.stride = whole, own.step
-        for place, joint in joints.items():
+        for place, joint in carrier.joints.items():
             place.set(joint.read())
-        entry = {place: place.get() for place in joints}
         builder.loops += [this] if own.trips != 1 or unroll > 1 else []
-        paths = Paths(frame)
+        paths = Paths(frames)
         try:
             for _ in paths:
                 yield index
@@ -173,25 +210,20 @@ def _iterate(header: _Header, own: _Range, whole: _Range, unroll: int) -> Iterat
         builder.loops = [other for other in builder.loops if other is not this]
         paths.finish()
         builder.move_to(outer)
-        changes = snapshot.changes()
-        counter.name = counter.name or _bound_name(changes, index)
+        snapshot.close()
         if own.trips == 1:
-            snapshot.close()
             this.body.splice()
             return
-        ends = {place: Seen.of(place.get()) for place in {**changes, **entry}}
-        if carrier.settles(changes, ends, this.maybe_unbound):
-            snapshot.close()
-            with builder.at(this.body):
-                assign(joints, ends)
-            make = partial(Loop, counter, own.start, own.stop, own.step, source=header.source)
-            builder.append(Draft(partial(make, **header.keywords), [this.body]))
-            _leave(joints, ends, always_runs=scalars.at_least(own.trips, 1))
+        snapshot.refuse_collecting()
+        changes = snapshot.changes()
+        counter.name = header.index.name or _bound_name(changes, index)
+        if carrier.settles(changes, this.maybe_unbound):
+            bare = replace(header, index=counter, start=own.start, stop=own.stop, step=own.step)
+            carrier.leave(bare, this.body, own.trips)
             return
         this.body.is_abandoned = True
         builder.written &= written
         snapshot.restore()
-        snapshot.close()
     fail("What this loop carries from one iteration to the next never settles on one type.")
 
 
@@ -207,16 +239,24 @@ class _Carrier:
         self.before: dict[Place, Any] = {}
         self.seen: dict[Place, list[Seen]] = {}
         self.kinds: dict[Place, Kind] = {}
+        self.joints: dict[Place, Joint] = {}
+        self.starts: dict[Place, tuple[Seen, Scope]] = {}
+        """What each joint starts from, and the statements that put it there."""
+        self.ends: dict[Place, Seen] = {}
 
-    def enter(self) -> dict[Place, Joint]:
-        joints = {place: Joint(kind, place) for place, kind in self.kinds.items()}
-        assign(joints, {place: Seen.of(self.before[place]) for place in joints})
-        return joints
+    def enter(self) -> None:
+        """Makes the joints for a pass, ahead of the loop."""
+        builder = current()
+        self.joints = {place: Joint(kind, place) for place, kind in self.kinds.items()}
+        for place, joint in self.joints.items():
+            seen, scope = self.starts[place] = Seen.of(self.before[place]), Scope(builder.scope)
+            with builder.at(scope):
+                assign({place: joint}, {place: seen})
+            builder.append(Draft(tuple, [scope]))
 
-    def settles(
-        self, changes: dict[Place, Any], ends: dict[Place, Seen], maybe_unbound: set[Place]
-    ) -> bool:
+    def settles(self, changes: dict[Place, Any], maybe_unbound: set[Place]) -> bool:
         """Takes in how a pass ended, and says whether its joints were already right."""
+        self.ends = ends = {place: Seen.of(place.get()) for place in {**changes, **self.joints}}
         for place, old in changes.items():
             if old is not UNBOUND or place in maybe_unbound:
                 self.before.setdefault(place, old)
@@ -229,12 +269,41 @@ class _Carrier:
         settled, self.kinds = kinds == self.kinds, kinds
         return settled
 
+    def leave(self, bare: Loop, body: Scope, trips: Scalar) -> None:
+        """Appends the loop, and gives each place what it holds afterwards."""
+        builder, always_runs = current(), scalars.at_least(trips, 1)
+        with builder.at(body):
+            assign(self.joints, self.ends)
+        builder.append(Draft(lambda statements: replace(bare, body=statements), [body]))
+        restarted = self._restarted(bare, body) if builder.loops else []
+        for place, joint in self.joints.items():
+            if place in restarted:
+                self.starts[place][1].statements.clear()
+                joint = joint if always_runs else self._unless_skipped(joint, trips)
+            constant = isinstance(joint.kind, Number) and isinstance(self.ends[place].item, int)
+            if not (isinstance(joint.kind, Clash) or (constant and always_runs)):
+                place.set(joint.read())
 
-def _leave(joints: dict[Place, Joint], ends: dict[Place, Seen], always_runs: bool) -> None:
-    for place, joint in joints.items():
-        constant = isinstance(joint.kind, Number) and isinstance(ends[place].item, int)
-        if not (isinstance(joint.kind, Clash) or (constant and always_runs)):
-            place.set(joint.read())
+    def _restarted(self, bare: Loop, body: Scope) -> list[Place]:
+        arrays = [
+            joint
+            for place, joint in self.joints.items()
+            if isinstance(joint.kind, Array) and not self.starts[place][0].is_blank
+        ]
+        first = first_iteration(replace(bare, body=body.finish())) if arrays else ()
+        return [j.place for j in arrays if replaces_unread(first, j.view, j.cells.values())]
+
+    def _unless_skipped(self, joint: Joint, trips: Scalar) -> Joint:
+        """A joint of `joint` and, should the loop not run, of what the place held before it."""
+        builder, place = current(), joint.place
+        after = Joint(joint.kind, place)
+        ran, skipped = Scope(builder.scope), Scope(builder.scope)
+        with builder.at(ran):
+            assign({place: after}, {place: Seen.of(joint.read())})
+        with builder.at(skipped):
+            assign({place: after}, {place: self.starts[place][0]})
+        builder.append(Draft(partial(If, trips, source=builder.source()), [ran, skipped]))
+        return after
 
 
 def _index_of(scalar: object) -> LoopIndex:

@@ -118,7 +118,8 @@ def set_cube_tile_shapes(
 ) -> None:
     """Sets the tile of the matmuls that follow: `[L0, L1]` for each axis.
 
-    `k` may be `[L0, L1 of A, L1 of B]`.
+    `k` may be `[L0, L1 of A, L1 of B]`. With `enable_split_k`, each L1 step of k is a task of its
+    own, and vector tasks add the parts.
     """
     _set_tile("cube", (m, k, n, enable_split_k))
 

@@ -7,7 +7,6 @@ of outcomes. The bodies agree up to the point where they part, and are merged in
 from __future__ import annotations
 
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any, NamedTuple
 
 from pypto.ir.errors import FeError
@@ -16,6 +15,7 @@ from pypto.ir.renaming import definitions, rename
 from pypto.ir.scalars import Scalar
 from pypto.language.branches import Arms
 from pypto.language.builder import Draft, current, fail
+from pypto.language.places import Roots
 
 MAX_PATHS = 256
 
@@ -30,9 +30,9 @@ class _Decision(NamedTuple):
 class Paths:
     """Iterating yields once for each path through a body; `finish` then puts them together."""
 
-    def __init__(self, names: FrameType | dict[str, Any]) -> None:
+    def __init__(self, roots: Roots) -> None:
         self.builder = current()
-        self.arms = Arms(names)
+        self.arms = Arms(roots)
         self.paths: list[list[_Decision]] = []
         self.planned: list[bool] = []
 

@@ -1,140 +1,184 @@
 """Finds what the body of a loop or branch changed, and can put it back.
 
-A *place* is anything the user can assign to: a local variable, an item of a list or dict, an
-attribute of one of their objects, or a Tensor's slot.
+A *place* is anything the user can assign to: a local, global or closed-over variable, an item of a
+list or dict, an attribute of one of their objects, or a Tensor's slot.
 """
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from functools import partial
+from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from pypto.language.builder import current, fail
-from pypto.language.callers import is_users_class
+from pypto.language.callers import fields_of, global_names, is_users
 from pypto.language.contents import Unusable
 from pypto.language.tensor import Tensor, serials
 
 UNBOUND = Unusable(
     "This variable has no value yet on this path. Assign it before the loop or branch."
 )
-_MAX_DEPTH = 4
+_MAX_DEPTH = 6
+
+Roots = list[Any]
+"""Where the search for places starts: frames, or any of the user's objects."""
 
 
 @dataclass(frozen=True)
 class Place:
     owner: Any = field(compare=False)
-    """A frame, list or dict with `key` in it, or a Tensor."""
+    """What has `key` in it, or a Tensor."""
     key: Any
     identity: int
 
     @property
     def name(self) -> str:
-        return self.owner.name if isinstance(self.owner, Tensor) else str(self.key)
+        return self.owner.name if self.is_slot else str(self.key)
 
     @property
     def is_slot(self) -> bool:
         return isinstance(self.owner, Tensor)
 
     def get(self) -> Any:
-        if self.is_slot:
-            return self.owner.contents
-        if isinstance(self.owner, list):
-            return self.owner[self.key]
-        names = self.owner.f_locals if isinstance(self.owner, FrameType) else self.owner
-        return names.get(self.key, UNBOUND)
+        return self.owner.contents if self.is_slot else _get(self.owner, self.key)
 
     def set(self, item: Any) -> None:
+        owner, key = self.owner, self.key
         if self.is_slot:
-            self.owner.hold(item)
-        elif isinstance(self.owner, FrameType):
-            self.owner.f_locals[self.key] = item
+            owner.hold(item)
+        elif isinstance(owner, FrameType):
+            owner.f_locals[key] = item
             if sys.version_info < (3, 13):
-                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.owner), ctypes.c_int(0))
-        elif item is UNBOUND:
-            self.owner.pop(self.key, None)
+                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(owner), ctypes.c_int(0))
+        elif isinstance(owner, CellType):
+            owner.cell_contents = item
+        elif not isinstance(owner, list | dict):
+            if item is not UNBOUND:
+                object.__setattr__(owner, key, item)
+            elif key in (fields_of(owner) or ()):
+                object.__delattr__(owner, key)
+        elif item is UNBOUND and isinstance(owner, dict):
+            owner.pop(key, None)
         else:
-            self.owner[self.key] = item
+            owner[key] = item
 
 
-def _entries(owner: Any) -> dict[Any, Any]:
+def _get(owner: Any, key: Any) -> Any:
+    if isinstance(owner, list):
+        return owner[key] if key < len(owner) else UNBOUND
+    if isinstance(owner, CellType):
+        try:
+            return owner.cell_contents
+        except ValueError:
+            return UNBOUND
+    return _entries(owner).get(key, UNBOUND)
+
+
+def _entries(owner: Any) -> Any:
     if isinstance(owner, list):
         return dict(enumerate(owner))
     if isinstance(owner, FrameType):
         # Names that start with @ are the rewriter's own, or pytest's.
         return {k: item for k, item in owner.f_locals.items() if k[0] != "@" or k == "@result"}
-    return dict(owner)
+    return owner if isinstance(owner, dict) else fields_of(owner)
 
 
-def _inner_containers(item: Any) -> Iterator[list[Any] | dict[Any, Any]]:
-    if isinstance(item, list | dict):
-        yield item
-    elif isinstance(item, tuple):
-        for part in item:
-            yield from _inner_containers(part)
-    elif isinstance(item, SimpleNamespace) or (
-        not isinstance(item, Tensor | int | type | FunctionType | MethodType | ModuleType)
-        and is_users_class(type(item))
-        and hasattr(item, "__dict__")
-    ):
-        yield vars(item)
+def _has_tensor(items: Iterable[Any]) -> bool:
+    return any(
+        isinstance(item, Tensor) or (isinstance(item, list | tuple) and _has_tensor(item))
+        for item in items
+    )
 
 
 class Snapshot:
-    """The places that a frame or a dict can reach, as they are now. Open until `close`."""
+    """The places that the roots can reach, as they are now. Open until `close`."""
 
-    def __init__(self, names: FrameType | dict[str, Any]) -> None:
+    def __init__(self, roots: Roots) -> None:
         self.serial = next(serials)
-        self.slots: dict[Place, Any] = {}
+        self.singles: dict[Place, Any] = {}
+        """Slots, globals and closed-over variables, with what they held."""
         self.containers: dict[int, tuple[Any, dict[Any, Any]]] = {}
-        self.root: Any = names
-        self.module_names: set[str] | None = None
-        if isinstance(names, FrameType) and names.f_locals is names.f_globals:
-            self.root, self.module_names = names.f_globals, set(names.f_code.co_names)
-        self._remember(self.root, 0)
+        self._functions: set[FunctionType] = set()
+        for root in roots:
+            self._reach(root, 0)
         current().snapshots.append(self)
 
-    def _entries(self, owner: Any) -> dict[Any, Any]:
-        if self.module_names is not None and id(owner) == id(self.root):
-            return {name: item for name, item in owner.items() if name in self.module_names}
-        return _entries(owner)
+    def _reach(self, item: Any, depth: int) -> None:
+        if isinstance(item, int | str | Tensor | Unusable) or depth > _MAX_DEPTH:
+            return
+        parts: Iterable[Any] = ()
+        if isinstance(item, FrameType) and item.f_locals is item.f_globals:
+            self._reach_globals(item.f_code, item.f_globals)
+        elif isinstance(item, tuple):
+            parts = item
+        elif isinstance(item, MethodType):
+            parts = item.__self__, item.__func__
+        elif isinstance(item, partial):
+            parts = item.func, item.args, item.keywords
+        elif isinstance(item, FunctionType):
+            self._reach_function(item)
+        elif id(item) not in self.containers and (entries := _entries(item)) is not None:
+            self.containers[id(item)] = item, dict(entries)
+            parts = list(entries.values())
+            if isinstance(item, FrameType):
+                self._reach_globals(item.f_code, item.f_globals)
+        for part in parts:
+            self._reach(part, depth + 1)
 
-    def _remember(self, owner: Any, depth: int) -> None:
-        if id(owner) not in self.containers and depth <= _MAX_DEPTH:
-            entries = self._entries(owner)
-            self.containers[id(owner)] = owner, entries
-            for item in entries.values():
-                for inner in _inner_containers(item):
-                    self._remember(inner, depth + 1)
+    def _reach_function(self, function: FunctionType) -> None:
+        if function in self._functions:
+            return
+        self._functions.add(function)
+        self._reach(getattr(function, "__wrapped__", None), 0)
+        if is_users(function.__globals__):
+            self._reach_globals(function.__code__, function.__globals__)
+            cells = function.__closure__ or ()
+            for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+                self._reach_variable(cell, name)
+
+    def _reach_globals(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        for name in global_names(code):
+            self._reach_variable(namespace, name)
+
+    def _reach_variable(self, owner: Any, name: str) -> None:
+        place = Place(owner, name, id(owner))
+        if place not in self.singles:
+            self.singles[place] = item = place.get()
+            self._reach(item, 1)
 
     def note(self, tensor: Tensor) -> None:
         """Called before a slot changes."""
         if tensor.id < self.serial:
-            self.slots.setdefault(Place(tensor, None, id(tensor)), tensor.contents)
+            self.singles.setdefault(Place(tensor, None, id(tensor)), tensor.contents)
 
     def close(self) -> None:
         current().snapshots.remove(self)
 
     def changes(self) -> dict[Place, Any]:
         """Each place that holds something else now, with what it held."""
-        found = {place: old for place, old in self.slots.items() if place.get() is not old}
+        found = {place: old for place, old in self.singles.items() if place.get() is not old}
         for owner, before in self.containers.values():
-            now = self._entries(owner)
-            if isinstance(owner, list) and len(now) != len(before):
-                if any(isinstance(item, Tensor) for item in owner[len(before) :]):
-                    fail(
-                        "A Python list cannot collect tensors in a run-time loop or branch. "
-                        "Assemble them into a tensor, or use Python's range."
-                    )
-                continue
-            for key in {**before, **now}:
+            now = _entries(owner)
+            keys = now.keys() & before.keys() if isinstance(owner, list) else {**before, **now}
+            for key in keys:
                 if (old := before.get(key, UNBOUND)) is not now.get(key, UNBOUND):
                     found[Place(owner, key, id(owner))] = old
         return found
 
+    def refuse_collecting(self) -> None:
+        """For a body that may not run exactly once. A list of plain notes may still grow."""
+        for owner, before in self.containers.values():
+            if isinstance(owner, list) and _has_tensor(owner[len(before) :]):
+                fail(
+                    "A Python list cannot collect tensors in a run-time loop or branch. "
+                    "Assemble them into a tensor, or use Python's range."
+                )
+
     def restore(self) -> None:
+        self.refuse_collecting()
         for place, old in self.changes().items():
             place.set(old)

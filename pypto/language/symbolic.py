@@ -95,6 +95,9 @@ class SymbolicScalar:
     def __hash__(self) -> int:
         return hash(self.scalar)
 
+    def __deepcopy__(self, _: object) -> SymbolicScalar:
+        return self
+
     def __neg__(self) -> SymbolicScalar:
         return 0 - self
 
@@ -130,7 +133,12 @@ class SymbolicScalar:
         builder = active.get()
         if builder and builder.splits_on_bool:
             return bool(cond(self))
-        return bool(self.concrete())
+        if not isinstance(self.scalar, int):
+            raise ValueError(
+                f"`{self}` is known only at run time, so Python cannot decide on it here. Branch "
+                "with `if pypto.cond(...)`, repeat with pypto.loop, and compare scalars one by one."
+            )
+        return bool(self.scalar)
 
     def is_concrete(self) -> bool:
         """Whether the value is known while tracing."""

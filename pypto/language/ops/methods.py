@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pypto.ir.dtypes import INT8, INT32, DataType
-from pypto.language import indexing, memory, ops
+from pypto.language import contents as held
+from pypto.language import emit, indexing, memory, ops
 from pypto.language.builder import active
 from pypto.language.ops.operands import Number, Operand, is_number, number
 from pypto.language.symbolic import SymInt
@@ -88,7 +89,12 @@ def lrelu(self: Tensor, other: Operand | None = None, negative_slope: Number = 0
 @operation
 def fill_(self: Tensor, other: Number) -> Tensor:
     """Sets every element to `other`, in place; returns this tensor."""
-    memory.move(self, ops.full(self.shape, other, self.dtype))
+    if held.static_shape(self.settled()) is not None:
+        memory.move(self, ops.full(self.shape, other, self.dtype))
+        return self
+    whole = self.memory().view
+    with held.blocks(whole.shape, whole.shape) as (offsets, shape, _):
+        emit.store(ops.full(shape, other, self.dtype).value, whole, offsets)
     return self
 
 
