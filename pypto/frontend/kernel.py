@@ -22,6 +22,7 @@ from pypto.frontend.call import Call, Specialization
 from pypto.frontend.guards import Guards, freeze
 from pypto.frontend.launch import launch
 from pypto.frontend.parameters import Matched, Signature, match
+from pypto.frontend.repeats import Repeat
 from pypto.frontend.rewriting import return_line
 from pypto.frontend.tracing import Trace, located
 from pypto.ir.errors import ParserError, PyptoError
@@ -45,6 +46,8 @@ _MAX_CALL_SHAPES = 1024
 _MAX_SIGNATURES = 128
 _MAX_VARIANTS = 4
 
+_new_tuple = tuple.__new__  # A named tuple's own constructor runs Python code.
+
 _NO_RETURN = (
     "Return statements are not allowed in a kernel. It writes its results into its arguments, "
     "as in `out[:] = result`."
@@ -66,6 +69,15 @@ class _Variant:
     retrace: Callable[[Mapping[str, Any], str], Program]
     written: list[int]
 
+    def holds(self, own_options: dict[str, Any]) -> bool:
+        outer = innermost.get().options
+        return (
+            self.arch == platform.npuarch
+            and (self.outer_options is outer or self.outer_options == outer)
+            and self.own_options == own_options
+            and self.guards.hold()
+        )
+
 
 class _CallShape(NamedTuple):
     """What is the same for all calls with these exact shapes and constants."""
@@ -74,6 +86,7 @@ class _CallShape(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]
     variants: list[_Variant]
     sizes: dict[_Variant, tuple[int, ...]]
+    repeat: Repeat | None
 
 
 class _AllCaches:
@@ -83,6 +96,7 @@ class _AllCaches:
 
     def clear(self) -> None:
         for kernel in self.kernels:
+            kernel._last = None
             kernel._call_shapes.clear()
             kernel._signatures.clear()
 
@@ -100,6 +114,7 @@ class JitCallableWrapper:
         self._signature = Signature(function, names)
         self._tensor_count = len(self._signature.names)
         self._call_shapes: dict[Hashable, _CallShape] = {}
+        self._last: tuple[Repeat, _Variant, tuple[int, ...], tuple[Any, ...]] | None = None
         self._signatures: dict[Hashable, list[_Variant]] = {}
         self._kernel_module_cache.kernels.add(self)
         # Read the source now, in case the file is edited before the first call.
@@ -125,6 +140,8 @@ class JitCallableWrapper:
                 rewritten.prepare(self._function)(*args, **kwargs)
         else:
             try:
+                if not kwargs and self._launch_again(args):
+                    return
                 call, binding, written, tensors = self._resolve(args, kwargs)
                 # So that autograd sees the writes as in-place changes.
                 changed = [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
@@ -141,6 +158,20 @@ class JitCallableWrapper:
         """Checks the arguments and traces if needed, without launching."""
         return self._resolve(args, kwargs)[0]
 
+    def _launch_again(self, args: tuple[Any, ...]) -> bool:
+        """Launches as last time, if only the tensors' addresses and contents have changed."""
+        count, last = self._tensor_count, self._last
+        if last is None or len(args) < count:
+            return False
+        repeat, variant, sizes, details = last
+        tensors = args[:count]
+        if not (repeat.matches(tensors, args[count:]) and variant.holds(self._options)):
+            return False
+        torch._C._increment_version([tensors[at] for at in variant.written])
+        arguments = _new_tuple(Arguments, (tensors, sizes))
+        launch(_new_tuple(Call, (variant.specialization, arguments, *details)))
+        return True
+
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Call, Binding, list[int], tuple[Any, ...]]:
@@ -155,15 +186,11 @@ class JitCallableWrapper:
             *kwargs,
             freeze(kwargs.values()) if kwargs else (),
         )
-        shape = self._call_shapes.get(key) or self._new_call_shape(key, binding, rest, kwargs)
-        outer, arch = innermost.get().options, platform.npuarch
+        shape = self._call_shapes.get(key) or self._new_call_shape(
+            key, binding, tensors, rest, kwargs
+        )
         for variant in shape.variants:
-            if (
-                variant.arch == arch
-                and (variant.outer_options is outer or variant.outer_options == outer)
-                and variant.own_options == self._options
-                and variant.guards.hold()
-            ):
+            if variant.holds(self._options):
                 break
         else:
             variant = self._new_variant(shape.parameters, rest, kwargs)
@@ -183,15 +210,22 @@ class JitCallableWrapper:
             variant.specialization,
             Arguments(binding.memory, sizes),
             binding.device,
-            arch,
+            variant.arch,
             variant.run_mode,
             variant.constants,
             variant.retrace,
         )
+        if shape.repeat:
+            self._last = shape.repeat, variant, sizes, call[2:]
         return call, binding, variant.written, tensors
 
     def _new_call_shape(
-        self, key: Hashable, binding: Binding, rest: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        key: Hashable,
+        binding: Binding,
+        tensors: tuple[Any, ...],
+        rest: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
     ) -> _CallShape:
         constants = self._signature.bind_constants(rest, kwargs)
         pairs = zip(self._signature.tensors.items(), binding.layouts, strict=True)
@@ -205,7 +239,10 @@ class JitCallableWrapper:
             for old in list(self._signatures)[: -_MAX_SIGNATURES // 2]:
                 self._signatures.pop(old, None)
         variants = self._signatures.setdefault((parameters, freeze(constants.values())), [])
-        shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {})
+        # Only the short cut of `bind` hands the caller's own tensors on.
+        plain = not kwargs and tensors and [*map(id, binding.memory)] == [*map(id, tensors)]
+        repeat = Repeat(tensors, rest) if plain else None
+        shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {}, repeat)
         self._call_shapes[key] = shape
         return shape
 
