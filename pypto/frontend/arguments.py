@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import os
 import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -17,8 +18,9 @@ from pypto.frontend.call import Device
 from pypto.language.builder import fail
 from pypto.language.tensor import Tensor
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-_OVERLAP_EFFORT = 10_000  # Where NumPy needs more steps to decide, two arrays count as overlapping.
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+# Where NumPy needs more steps to decide, two arrays count as overlapping.
+_OVERLAP_EFFORT: Any = 10_000
 
 
 class Layout(NamedTuple):
@@ -50,7 +52,7 @@ def bind(tensors: tuple[Any, ...], names: Sequence[str]) -> Binding:
     memory: list[torch.Tensor] = []
     buffers: dict[int, Any] = {}
     for tensor in tensors:
-        if type(tensor) not in _PLAIN or not (
+        if type(tensor) not in PLAIN or not (
             tensor.is_cpu and tensor.layout is torch.strided and tensor.is_contiguous()
         ):
             return _bind_any(tensors, names)
@@ -86,6 +88,28 @@ def _as_torch(item: Any, name: str) -> torch.Tensor:
             f"The argument `{name}` must be a dense torch tensor or NumPy array, not {item!r:.80}."
         )
     return item.detach()
+
+
+def is_borrowed(tensor: torch.Tensor) -> bool:
+    """Whether the memory came from outside torch, which does not know if it can be written."""
+    return not tensor.untyped_storage().resizable()
+
+
+def is_read_only(tensor: torch.Tensor) -> bool:
+    """Has the system write the first byte back in place: it reports what would crash us."""
+    if not (tensor.is_cpu and tensor.numel() and is_borrowed(tensor)):
+        return False
+    first = (ctypes.c_ubyte * 1).from_address(tensor.data_ptr())
+    reader, writer = os.pipe()
+    try:
+        os.write(writer, first)
+        os.readv(reader, [first])
+    except OSError:
+        return True
+    finally:
+        os.close(reader)
+        os.close(writer)
+    return False
 
 
 def _device(given: Sequence[Any], tensors: Sequence[torch.Tensor], names: Sequence[str]) -> Device:

@@ -17,7 +17,7 @@ from torch.compiler import is_dynamo_compiling
 
 from pypto import virtual_npu
 from pypto.frontend import rewritten
-from pypto.frontend.arguments import Binding, Layout, bind, copy_back
+from pypto.frontend.arguments import PLAIN, Binding, Layout, bind, copy_back, is_read_only
 from pypto.frontend.call import Call, Specialization
 from pypto.frontend.guards import Guards, freeze
 from pypto.frontend.launch import launch
@@ -165,7 +165,9 @@ class JitCallableWrapper:
             return False
         repeat, variant, sizes, details = last
         tensors = args[:count]
-        if not (repeat.matches(tensors, args[count:]) and variant.holds(self._options)):
+        if not (
+            repeat.matches(tensors, args[count:], variant.written) and variant.holds(self._options)
+        ):
             return False
         torch._C._increment_version([tensors[at] for at in variant.written])
         arguments = _new_tuple(Arguments, (tensors, sizes))
@@ -202,7 +204,12 @@ class JitCallableWrapper:
                 binding.memory[at].nbytes if axis is None else shape.shapes[at][axis]
                 for at, axis in variant.size_origins
             )
-        for position, reason in binding.unwritable:
+        unwritable = binding.unwritable + tuple(
+            (at, "its memory is read-only")
+            for at in variant.written
+            if type(tensors[at]) in PLAIN and is_read_only(tensors[at])
+        )
+        for position, reason in unwritable:
             if position in variant.written:
                 name = self._signature.names[position]
                 fail(f"The kernel writes `{name}`, but {reason}. Pass a copy.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pypto.frontend.arguments import is_borrowed
 from pypto.frontend.guards import freeze
 
 _address = torch.Tensor.data_ptr
@@ -24,7 +25,7 @@ class Repeat:
         self._apart: list[int] = []
         self._constants: Hashable = rest and freeze(rest)
 
-    def matches(self, tensors: tuple[Any, ...], rest: tuple[Any, ...]) -> bool:
+    def matches(self, tensors: tuple[Any, ...], rest: tuple[Any, ...], written: list[int]) -> bool:
         if not self._alike(*tensors) or (rest and freeze(rest)) != self._constants:
             return False
         addresses = [*map(_address, tensors)]
@@ -34,5 +35,7 @@ class Repeat:
                 if start < end:
                     return False
                 end = start + (size or 1)
+            if any(is_borrowed(tensors[at]) for at in written):
+                return False
             self._apart = addresses
         return True

@@ -1,5 +1,7 @@
 """A call like the last one takes a short cut, which must notice every difference."""
 
+import numpy as np
+import pytest
 import torch
 
 import pypto
@@ -38,3 +40,14 @@ def test_a_repeated_call_counts_as_a_write_for_autograd():
         before = x._version, out._version
         flip(x, out)
         assert (x._version, out._version) == (before[0], before[1] + 1)
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_tensor_over_read_only_pages_is_read_but_never_written(tmp_path):
+    np.save(tmp_path / "ones.npy", np.ones((40, 40), np.float32))
+    mapped = torch.from_numpy(np.load(tmp_path / "ones.npy", mmap_mode="r"))
+    out = torch.from_numpy(np.zeros((40, 40), np.float32))
+    flip(mapped, out)
+    assert (out == FACTOR).all()
+    with pytest.raises(pypto.error.FeError, match="`out`, but its memory is read-only"):
+        flip(out, mapped)
