@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,15 +18,29 @@ from pypto.ir.program import Program
 from pypto.ir.source import TileSite
 from pypto.ir.verifier import verify
 
+
+def _fold(program: Program, target: Target) -> Program:
+    return skip_needless_zeroing(fold_accesses(program, target))
+
+
 PASSES: dict[str, Callable[[Program, Target], Program]] = {
     "prepare": lambda program, target: target.prepare(program),
-    "fold accesses": lambda program, target: skip_needless_zeroing(fold_accesses(program, target)),
+    "fold accesses": _fold,
     "fuse": fuse,
     "tile": tile_blocks,
 }
 
 
 _seconds = 0.0
+_folded: weakref.WeakKeyDictionary[Program, tuple[Target, Program]] = weakref.WeakKeyDictionary()
+
+
+def _folded_once(program: Program, target: Target) -> Program:
+    """Folding reads no tile shape, so all the retiles of a program share it."""
+    known = _folded.get(program)
+    if known is None or known[0] != target:
+        known = _folded[program] = target, _fold(program, target)
+    return known[1]
 
 
 def total_seconds() -> float:
@@ -41,7 +56,10 @@ def compile_program(
     start = time.perf_counter()
     stages = [Stage("traced", retile(program, tiles) if tiles else program)]
     for name, run in PASSES.items():
-        result = run(stages[-1].program, target)
+        if tiles and run is _fold and len(stages) == 1:
+            result = retile(_folded_once(program, target), tiles)
+        else:
+            result = run(stages[-1].program, target)
         if result is not stages[-1].program:
             # A slider retiles many times a second, so then only the end result is verified.
             if not tiles or run is tile_blocks:

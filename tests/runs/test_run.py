@@ -1,6 +1,7 @@
 import gc
 import weakref
 from collections import namedtuple
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import torch
 
 import pypto
+from pypto.compiler.driver import compile_program
+from pypto.compiler.retiling import retile
 from pypto.error import FeError, PyptoRtError
 from pypto.ir import primitives as prim
 from pypto.ir.program import all_ops
@@ -215,3 +218,19 @@ def test_comparison_allows_rounding_and_nothing_else():
     assert str(mismatch) == "2 of 5 elements of x differ; x[1] is 0, not 2e-06"
     large = torch.tensor([2**40, 5])
     assert compare_values({"n": large}, {"n": large + torch.tensor([1, 0])})[0].first == (0,)
+
+
+def test_retiles_that_share_a_folding_equal_plans_made_afresh():
+    run = pypto.profile(layer, *layer_arguments())
+    cube = ([32, 32], [16, 16], [32, 32])
+    for shapes in ({1: (4, 64)}, {0: cube, 1: (8, 32)}, {0: (*cube, True)}, {1: (2, 16)}):
+        changed = run.retile(shapes)
+        afresh = compile_program(retile(run.program, changed.tiles), run.plan.target)
+        assert [str(stage.program) for stage in changed.plan.stages] == [
+            str(stage.program) for stage in afresh.stages
+        ]
+    program = weakref.ref(copy := replace(run.program))
+    compile_program(copy, run.plan.target, changed.tiles)
+    del copy
+    gc.collect()
+    assert program() is None
