@@ -6,14 +6,25 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pypto.backends.cpu.machine import Machine
+from pypto.backends.cpu.matmul import can_round
 from pypto.ir import dtypes, scalars
 from pypto.ir import primitives as prim
+from pypto.ir.dtypes import BF16, FP16, FP32
 from pypto.ir.program import Op, reads, writes
 from pypto.ir.scalars import Scalar
 from pypto.ir.values import Buffer, Region, Scalars, Shape, Value, row_major
 
 
-def aim_at_stores(ops: Sequence[Op]) -> list[Op]:
+def product_shape(op: Op) -> tuple[int, int, int]:
+    """A matmul's largest M, N and K."""
+    matmul, (a, b) = op.primitive, op.operands
+    assert isinstance(matmul, prim.Matmul)
+    depth = min(a.shape[-1 - matmul.a_transposed], b.shape[-2 + matmul.b_transposed])
+    return op.value.shape[-2], op.value.shape[-1], depth
+
+
+def aim_at_stores(ops: Sequence[Op], machine: Machine) -> list[Op]:
     """The same work, with concats and matmuls that are only stored made for their destination."""
     uses = Counter(operand for op in ops for operand in op.operands)
     producers = {op.result: op for op in ops}
@@ -41,6 +52,15 @@ def aim_at_stores(ops: Sequence[Op]) -> list[Op]:
                     result[replace(op, primitive=part, operands=(x,))] = None
                     start += x.shape[axis]
                 return
+            case prim.Matmul(), prim.Elementwise("cast") if (
+                source
+                and source.value.dtype is FP32
+                and op.value.dtype in (FP16, BF16)
+                and source.value.shape == op.value.shape
+                and can_round(source.operands[0].dtype, product_shape(source), machine)
+            ):
+                del result[source]
+                op = producers[op.value] = replace(source, result=op.value)
             case prim.Matmul(), prim.Store(region) if source:
                 del result[source]
                 stored = replace(source.value, valid=region.extent)

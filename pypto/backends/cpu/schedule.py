@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from pypto.backends.cpu import effort
 from pypto.backends.cpu.context import LINE
+from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.rearranging import aim_at_stores, hazards, regrouped, shift_window
 from pypto.backends.cpu.terms import (
     Array,
@@ -55,8 +56,10 @@ Use = tuple[Value, Axes]
 class Schedule:
     """The `steps` of a tile, and the size of each piece of `scratch` whose address they use."""
 
-    def __init__(self, ops: Sequence[Op], addresses: Mapping[Buffer, Var]) -> None:
-        ops = aim_at_stores(ops)
+    def __init__(
+        self, ops: Sequence[Op], addresses: Mapping[Buffer, Var], machine: Machine
+    ) -> None:
+        ops = aim_at_stores(ops, machine)
         self.steps: list[Step] = []
         self._first_steps: list[Step] = []
         self.scratch: dict[Var, int] = {}

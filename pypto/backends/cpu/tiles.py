@@ -10,6 +10,7 @@ from pypto.backends.cpu.context import LINE, Slot, Worker
 from pypto.backends.cpu.lanes import Vectors
 from pypto.backends.cpu.matmul import gemm
 from pypto.backends.cpu.nests import NestWriter
+from pypto.backends.cpu.rearranging import product_shape
 from pypto.backends.cpu.schedule import Schedule
 from pypto.backends.cpu.sharing import share_nests
 from pypto.backends.cpu.sorting import sorter
@@ -30,7 +31,7 @@ STACK_BYTES = 2048
 def tile_closure(unit: Unit, block: Block, loop: Loop | None) -> Closure:
     """The closure's index is the tile's row-major position. `loop` is the one around the block."""
     f = Function.closure("expressions")
-    schedule = Schedule(block.ops, unit.addresses)
+    schedule = Schedule(block.ops, unit.addresses, unit.machine)
     advance = {axis.index: axis.index + 1 for axis in block.grid if axis.tiles > 1}
     if advance:
         plan_traffic(schedule.steps, unit.addresses, dict([advance.popitem()]))
@@ -152,8 +153,9 @@ class _TileWriter:
         matmul, result, (a, b) = step.op.primitive, step.op.value, step.op.operands
         assert isinstance(matmul, prim.Matmul)
         a_depth, b_depth = -1 - matmul.a_transposed, -2 + matmul.b_transposed
-        shape = (result.shape[-2], result.shape[-1], min(a.shape[a_depth], b.shape[b_depth]))
-        routine = gemm(a.dtype, shape, matmul.a_transposed, matmul.b_transposed, self.unit.machine)
+        layout = product_shape(step.op), matmul.a_transposed, matmul.b_transposed
+        rounded = result.dtype if result.dtype.bytes == 2 else None
+        routine = gemm(a.dtype, *layout, self.unit.machine, rounded)
         self.unit.module.add(routine.declaration)
         rank = len(result.shape)
         with self._loops(result.valid, (rank - 2, rank - 1)) as at:
