@@ -107,13 +107,11 @@ class _Product:
         self.sizes = fit(tile, (m, a.shape[a_k], n), self.dtype, chip)
 
     def _operand(self, value: Value, transposed: bool) -> _Access:
-        axes: list[int | None] = list(range(len(value.shape)))
-        if transposed:
-            axes[-2:] = axes[:-3:-1]
+        *batch, rows, columns = range(len(value.shape))
+        matrix = (columns, rows) if transposed else (rows, columns)
+        sizes = [value.shape[a] for a in matrix]
         # A batch axis of size 1 broadcasts.
-        batch = zip(axes[:-2], self.result.shape, strict=False)
-        axes[:-2] = [None if value.shape[a] < size else a for a, size in batch]  # type: ignore[index]
-        sizes = [value.shape[a] for a in axes[-2:]]  # type: ignore[index]
+        axes = [*(None if value.shape[a] < self.result.shape[a] else a for a in batch), *matrix]
         op = self.producers[value]
         while isinstance(op.primitive, prim.Layout):
             axes = [None if a is None else op.primitive.axes[a] for a in axes]

@@ -61,7 +61,10 @@ def lower(
         return _on_scalar_unit(core, fn, operands, given, dtype)
     if fn in _RELATIONS:
         a, b = operands
-        return a.compare(fn, b) if isinstance(a, Tile) else b.compare(_RELATIONS[fn], a)  # type: ignore[union-attr]
+        if isinstance(a, Tile):
+            return a.compare(fn, b)
+        assert isinstance(b, Tile)
+        return b.compare(_RELATIONS[fn], a)
     if fn == "where":
         condition = core.expand(first, INT32, *spans_of(*operands))
         return condition.compare("ne", 0).choose(operands[1], operands[2], wide_type(dtype))

@@ -259,7 +259,7 @@ class VectorCore:
         complete = [isinstance(x, Tile) and (x.rows, x.columns) == spans for x in (a, b)]
         if fn in _COMMUTATIVE and not complete[0]:
             a, b, complete = b, a, complete[::-1]
-        dtype = a.dtype if isinstance(a, Tile) else b.dtype  # type: ignore[union-attr]
+        dtype = next(x.dtype for x in (a, b) if isinstance(x, Tile))
         if fn != "fmod" and complete[0] and isinstance(a, Tile):
             if not isinstance(b, Tile):
                 if math.isfinite(b):

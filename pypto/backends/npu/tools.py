@@ -32,7 +32,8 @@ from pypto.compiler.plan import Plan
 from pypto.ir.errors import PassError, PyptoRtError
 
 PTOAS_VERSION = "0.80"
-# ptoas inserts no sync unless asked. The checks prove that what it inserted is sound.
+# Placing the largest tiles first leaves fewer gaps. ptoas inserts no sync unless asked, and the
+# checks make it prove what it inserted.
 PTOAS_FLAGS = (
     "--plan-memory-order-by-size",
     "--enable-insert-sync",

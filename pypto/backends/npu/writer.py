@@ -7,7 +7,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pypto.ir import dtypes, scalars
 from pypto.ir.dtypes import DataType
@@ -64,7 +64,7 @@ class Scope:
     variables: set[Var] = field(default_factory=set)
     items: list[Line | Scope] = field(default_factory=list)
     owned: list[Storage] = field(default_factory=list)
-    memo: dict[Hashable, object] = field(default_factory=dict)
+    memo: dict[Hashable, Any] = field(default_factory=dict)
     as_loop: list[str] | None = None
     """For a guard, the header of a loop that does the same."""
     dead: bool = False
@@ -182,7 +182,7 @@ class Writer:
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         for scope in reversed(self._scopes):
             if key in scope.memo:
-                return scope.memo[key]  # type: ignore[return-value]
+                return scope.memo[key]
         result = self._scopes[-1].memo[key] = make()
         return result
 
