@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import inspect
 import operator
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -85,6 +86,14 @@ def _attribute_names(code: CodeType) -> frozenset[str]:
     """Every name that `code` could look up as an attribute."""
     words = (word for inner in nested_code(code) for word in (*inner.co_names, *inner.co_consts))
     return frozenset(word for word in words if isinstance(word, str))
+
+
+def _is_written_method(member: object) -> bool:
+    """Not for a class's bookkeeping or the methods that `dataclass` makes, which cost each call."""
+    if isinstance(member, FunctionType):
+        code = getattr(inspect.unwrap(member), "__code__", member.__code__)
+        return not code.co_qualname.startswith("__create_fn__")
+    return callable(member) or isinstance(member, classmethod | property)
 
 
 class Guards:
@@ -206,7 +215,12 @@ class Guards:
     def _watch_class(self, kind: type) -> None:
         for base in kind.__mro__:
             if is_users_class(base) and not issubclass(base, enum.Enum):
-                self._used |= {name for name in vars(base) if name.startswith("__")}
+                self._used |= {
+                    name
+                    for name, member in vars(base).items()
+                    # A dataclass's `__init__` holds the user's default factories.
+                    if name == "__init__" or (name.startswith("__") and _is_written_method(member))
+                }
                 self._namespaces.append((vars(base), set()))
 
     def _watch_container(self, container: Any) -> None:

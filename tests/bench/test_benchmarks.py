@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import pypto
+from benchmarks import __main__ as command
 from benchmarks import report, single
 from benchmarks.contest import Result
 
@@ -41,3 +42,18 @@ def test_the_summary_shows_misses_and_spares_cases_at_the_limit():
     ).splitlines()
     assert lines[2].endswith("| 2 | mean 2x | 4.00x | yes |")
     assert lines[3].endswith("| 3 | each 1x | 0.50x to 8.00x | **1 short** |")
+
+
+def test_write_replaces_only_the_tables(tmp_path, monkeypatch):
+    page = tmp_path / "performance.md"
+    page.write_text(f"Method\n{command.MARK}\nold tables\n")
+    monkeypatch.setattr(command, "PAGE", page)
+    monkeypatch.setattr(command, "GROUPS", {"plain": {"add": lambda: Result(1e-3, "eager", 2e-3)}})
+    monkeypatch.setattr(command, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "--write"])
+    with torch.random.fork_rng(devices=[]):
+        assert command.main() == 0
+    text = page.read_text("utf-8")
+    assert text.startswith(f"Method\n{command.MARK}\n")
+    assert "| add | 1 ms | eager | 2 ms | 2.00x |" in text
+    assert "old tables" not in text
