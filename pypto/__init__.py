@@ -98,4 +98,13 @@ DT_FP4_E2M1 = DataType.DT_FP4_E2M1
 DT_FP4_E1M2 = DataType.DT_FP4_E1M2
 DT_BOTTOM = DataType.DT_BOTTOM
 
+
+def _card_arch() -> str | None:
+    from pypto.backends import npu
+
+    return npu.card_arch()
+
+
 virtual_npu.install(lambda: platform.npuarch)
+if not virtual_npu.is_installed():
+    platform.find_card = _card_arch

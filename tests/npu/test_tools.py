@@ -16,6 +16,7 @@ from pypto.backends import npu
 from pypto.backends.npu import cache, tools
 from pypto.backends.npu.lowering import ARCHITECTURES
 from pypto.ir.errors import PassError, PyptoRtError
+from pypto.language.platform import Platform
 from tests.npu import kernels
 from tests.npu.standins import card
 
@@ -148,6 +149,16 @@ def test_a_first_generation_card_is_refused_by_name(monkeypatch):
     card.plug_in(monkeypatch, "DAV_1001")
     with pytest.raises(PyptoRtError, match="no code for the Ascend910A"):
         npu.device_chip()
+
+
+@pytest.mark.parametrize("arch, default", [("DAV_3510", "DAV_3510"), ("DAV_1001", "DAV_2201")])
+def test_npuarch_starts_as_the_cards(monkeypatch, arch, default):
+    card.plug_in(monkeypatch, arch)
+    platform = Platform()
+    platform.find_card = pypto._card_arch
+    assert platform.npuarch == default
+    platform.npuarch = "DAV_1001"
+    assert platform.npuarch == "DAV_1001"
 
 
 def test_doctor_on_a_bare_machine(bare, capsys):

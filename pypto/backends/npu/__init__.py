@@ -20,6 +20,7 @@ __all__ = [
     "Executable",
     "Measurement",
     "build",
+    "card_arch",
     "device_chip",
     "has_card",
     "listings",
@@ -36,6 +37,14 @@ def has_card() -> bool:
     except tools.Missing:
         return False
     return True
+
+
+def card_arch() -> str | None:
+    """The architecture of the current card, if there is one that this back end supports."""
+    try:
+        return device.Card().chip.arch
+    except tools.Missing:
+        return None
 
 
 def require_device() -> None:

@@ -53,8 +53,8 @@ def make_schedule(topology: Topology, kernels: Sequence[Kernel]) -> Schedule:
         has_work[instances.tasks] = instances.per_task(kernels[number].code.work) > 0
     groups, recycles = [], []
     for low, high in itertools.pairwise(workspace.cuts):
-        found = (ready[has_work[ready]] for ready in ready_groups(topology, low, high))
-        for position, group in enumerate(filter(len, found)):
+        busy = (ready[has_work[ready]] for ready in ready_groups(topology, low, high))
+        for position, group in enumerate(filter(len, busy)):
             groups.append(group)
             recycles.append(low > 0 and position == 0)
     order = np.concatenate([np.zeros(0, np.int64), *groups])
