@@ -7,6 +7,7 @@ import contextvars
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from pypto.ir import scalars
 from pypto.ir.dtypes import FROM_TORCH, DataType
 from pypto.ir.errors import FeError, PyptoError, PyptoRtError
 from pypto.ir.program import Arguments
+from pypto.ir.renaming import rename
 from pypto.ir.scalars import Var
 from pypto.language.builder import active, fail
 from pypto.language.callers import user_frame, user_source
@@ -44,6 +46,21 @@ class Function:
 
     def __iter__(self) -> Iterator[Function]:
         yield self
+
+    def sharing(self, firsts: tuple[int, ...]) -> Specialization:
+        """The version in which buffer `i` is the same memory as buffer `firsts[i]`."""
+        program, built = self.specialization.program, self.specialization.built
+        if len(set(firsts)) == len(firsts):
+            return self.specialization
+        if ("sharing", firsts) not in built:
+            names = {
+                own: program.buffers[at] for own, at in zip(program.buffers, firsts, strict=True)
+            }
+            buffers = tuple(dict.fromkeys(names.values()))
+            parameters, body = rename((program.parameters, program.body), names)
+            shared = replace(program, parameters=parameters, buffers=buffers, body=body)
+            built["sharing", firsts] = Specialization(shared)
+        return built["sharing", firsts]
 
     def dump(self) -> str:
         """The traced IR."""
@@ -172,15 +189,18 @@ def _run(recording: Function | None, tensors: Sequence[Tensor]) -> None:
                 f"{tensor.dtype.name} {list(host.shape)}.",
                 PyptoRtError,
             )
-    # The program was recorded for separate buffers, so each argument runs on its own copy.
-    owners = [recording.slots.index(slot) for slot in range(len(program.buffers))]
-    memory = tuple(hosts[at].to("cpu", copy=True).contiguous() for at in owners)
+    owners = [hosts[recording.slots.index(slot)] for slot in range(len(program.buffers))]
+    places = [(host.data_ptr(), host.nbytes, host.is_contiguous() or id(host)) for host in owners]
+    firsts = tuple(map(places.index, places))
+    # A declared shape may differ from the tensor's, so the program runs on contiguous copies.
+    copies = {at: owners[at].to("cpu", copy=True).contiguous() for at in sorted(set(firsts))}
+    specialization = recording.sharing(firsts)
     run_mode = program.options["runtime"]["run_mode"]
-    arguments = Arguments(memory, sizes)
-    launch(Call(recording.specialization, arguments, "cpu", recording.arch, run_mode, {}, None))
+    arguments = Arguments(tuple(copies.values()), sizes)
+    launch(Call(specialization, arguments, "cpu", recording.arch, run_mode, {}, None))
     for host, slot in zip(hosts, recording.slots, strict=True):
         if program.buffers[slot] in program.written:
-            host.copy_(memory[slot].view(host.shape))
+            host.copy_(copies[firsts[slot]].view(-1).view(host.dtype).view(host.shape))
 
 
 def _can_carry(given: DataType, declared: DataType) -> bool:

@@ -77,3 +77,13 @@ def test_mistakes():
         run_last(torch.ones(3))
     with pytest.raises(PyptoRtError, match="from_torch"):
         pypto.runtime._device_run_once_data_from_host(torch.ones(4))
+
+
+def test_one_tensor_given_twice_keeps_the_writes_through_both():
+    a, b = pypto.tensor([4]), pypto.tensor([2, 2])
+    with pypto.function("halves", a, b):
+        a[0:] = a[0:2] + 1.0
+        b[1:, :] = b[0:1, :] * 10.0
+    x = torch.arange(4.0)
+    run_last(x, x)
+    assert x.tolist() == [1, 2, 10, 20]
