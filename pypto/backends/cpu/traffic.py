@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pypto.backends.cpu.terms import Array, Nest, Read, Step, Write
 from pypto.ir import scalars
 from pypto.ir.scalars import Scalar, Var
-from pypto.ir.values import Buffer
+from pypto.ir.values import Buffer, Shape
 
 STREAMED_BYTES = 24 << 20
 CACHED_BYTES = 256 << 10
@@ -67,10 +67,16 @@ def _prefetch(
     alike = [
         nest
         for nest in candidates
-        if nest.shape == owner.shape and len(nest.prefetches) < MOST_PREFETCHES
+        if _long(nest.shape) == _long(owner.shape) and len(nest.prefetches) < MOST_PREFETCHES
     ]
     if alike and math.prod(owner.shape) * array.dtype.bytes <= LARGEST_PREFETCH_BYTES:
         nest = max(alike, key=Nest.instructions)
         wanted = if_busy if nest.instructions() >= BUSY_INSTRUCTIONS else if_light
         if wanted != 0:
-            nest.prefetches.append((array, wanted))
+            steps = (s for s, size in zip(array.strides, owner.shape, strict=True) if size > 1)
+            strides = tuple(next(steps) if size > 1 else 0 for size in nest.shape)
+            nest.prefetches.append((array._replace(strides=strides), wanted))
+
+
+def _long(shape: Shape) -> list[int]:
+    return [size for size in shape if size > 1]
