@@ -149,6 +149,12 @@ def _by_influence(sweep: Sweep, rows: Sequence[dict[str, float]]) -> list[str]:
     return sorted((name for name in least if len(least[name]) > 1), key=influence, reverse=True)
 
 
+def _move_together(rows: Sequence[dict[str, float]], a: str, b: str) -> bool:
+    """Whether each coordinate fixes the other, so that a map of the two would be one line."""
+    pairs = {(row.get(a), row.get(b)) for row in rows[1:]}  # The first is the kernel as written.
+    return len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
+
+
 def latency_map(sweep: Sweep, x: str | None, y: str | None) -> Figure:
     rows = [numbers(candidate.config) for candidate in sweep.candidates]
     names = _by_influence(sweep, rows)
@@ -160,7 +166,11 @@ def latency_map(sweep: Sweep, x: str | None, y: str | None) -> Figure:
     for name in (x, y):
         if name is not None and name not in known:
             raise FeError(f"The sweep has no coordinate {name!r}. It has {known}.")
-    spare = sorted([name for name in names if name not in (x, y)][: 2 - bool(x) - bool(y)])
+    chosen = [name for name in (x, y) if name]
+    for name in names:
+        if len(chosen) < 2 and not any(_move_together(rows, name, other) for other in chosen):
+            chosen.append(name)
+    spare = sorted(name for name in chosen if name not in (x, y))
     x = x or (spare.pop(0) if spare else _ORDER)
     y = y or (spare.pop(0) if spare else _LATENCY)
     placed = [(at, row[x], row[y]) for at, row in enumerate(rows) if x in row and y in row]

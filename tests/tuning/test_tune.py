@@ -213,6 +213,12 @@ def test_figures_are_valid_plain_json_whose_points_name_their_candidates(sweep):
     assert (rejected["x"], rejected["y"]) == ([512], [512])
 
 
+def test_the_map_never_pairs_coordinates_that_move_together():
+    space = {0: [(side, 8 * side) for side in (4, 8, 16)]}
+    layout = tune(scale, *scale_arguments(), space=space).figure()["layout"]
+    assert layout["yaxis"]["title"]["text"].startswith("latency")
+
+
 def test_markup_in_a_name_stays_text():
     found = tune(scale, *scale_arguments(), space={"factor": [2, "<b>"]})
     found.name = "<a href='x'>"
