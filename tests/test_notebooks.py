@@ -51,7 +51,8 @@ def test_an_executed_export_has_summaries_and_pictures():
     NotebookClient(notebook).execute(env={**os.environ, "PYTHONPATH": str(ROOT)})
     assert len(str(notebook.metadata.widgets)) < 40_000
     page, _ = HTMLExporter().from_notebook_node(notebook)
-    assert page.count("data:image/png") == 4 and page.count("check passed") == 3
+    assert len(re.findall(r'<img [^>]*src="data:image/png', page)) == 4
+    assert page.count("check passed") == 3
 
 
 @each_notebook
