@@ -74,6 +74,7 @@ def build(
 ) -> Executable:
     """Compiles for a card. The first launch must agree with `reference`, run on CPU copies."""
     plan = plan_for(program, chip, tiles)
+    lowering.check_rows_apart(program, chip)
     tools.require(tuple(tools.FINDERS.values()))
     return Executable(plan, chip, reference)
 

@@ -78,4 +78,7 @@ class Card:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
 
     def upload(self, tensor: torch.Tensor, copy: bool) -> torch.Tensor:
+        """The tensor on the card, in the row-major order that kernels address."""
+        if virtual_npu.format_of(tensor) == virtual_npu.Format.FRACTAL_NZ:
+            tensor = torch_npu().npu_format_cast(tensor.detach(), int(virtual_npu.Format.ND))
         return tensor.detach().to(self.device, copy=copy)

@@ -105,7 +105,7 @@ def _cast(
     core: VectorCore, x: Tile, given: DataType, dtype: DataType, saturate: bool
 ) -> Tile | Mask:
     if UINT64 in (given, dtype) and (given.is_float or dtype.is_float):
-        raise Unsupported("a cast between DT_UINT64 and a float")
+        raise Unsupported("cast between DT_UINT64 and a float")
     if dtype is BOOL:
         if needs_scalar_unit(given):
             return _on_scalar_unit(core, "ne", (x, 0), INT64, dtype)

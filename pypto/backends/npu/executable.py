@@ -137,7 +137,7 @@ class Executable:
                 verify.compare(program, before, actual, expected)
                 self._reference = None
             for own, used, changed in zip(arguments.memory, memory, written, strict=True):
-                if changed and (checking or own.device != used.device):
+                if changed and (own.device, own.data_ptr()) != (used.device, used.data_ptr()):
                     own.detach().copy_(used)
         return schedule, clock
 

@@ -13,6 +13,7 @@ from pypto.chips import Chip
 from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.plan import Plan
 from pypto.ir import primitives as prim
+from pypto.ir import scalars
 from pypto.ir.errors import PassError
 from pypto.ir.program import (
     Block,
@@ -56,6 +57,31 @@ def architecture(chip: Chip) -> Architecture:
             f'{" and ".join(ARCHITECTURES)}. Use backend="sim" for this chip.'
         )
     return ARCHITECTURES[chip.arch]
+
+
+def ascend_target(plan: Plan) -> AscendTarget:
+    if not isinstance(plan.target, AscendTarget):
+        raise PassError(
+            'This plan is for the CPU, and has no Ascend code. Use that of `run.on("sim")`.'
+        )
+    return plan.target
+
+
+def check_rows_apart(program: Program, chip: Chip) -> None:
+    """DAV_2201's copies take the gap between rows unsigned: a negative one would jump by 4 GiB."""
+    if chip.arch != "DAV_2201":
+        return
+    for name, view in program.parameters:
+        axes = [axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] != 1]
+        for (width, across), (_, down) in itertools.permutations(axes, 2):
+            overlap = isinstance(down, int) and (down == 0 or scalars.at_least(width, down + 1))
+            if across == 1 and overlap and not view.is_dense:
+                raise PassError(
+                    f"The rows of `{name}` overlap, as after `expand` or `unfold`, in memory that "
+                    f"another argument shares. {chip.arch} cannot copy such rows. "
+                    f"Pass `{name}.contiguous()`.",
+                    program.source,
+                )
 
 
 class Kernel(NamedTuple):
@@ -108,8 +134,7 @@ def for_device(program: Program) -> Program:
 
 def lower(plan: Plan, ub_share: float = UB_SHARES[0]) -> Lowered:
     """Raises `PassError`, naming the cause, for whatever a card could not run."""
-    target = plan.target
-    assert isinstance(target, AscendTarget)
+    target = ascend_target(plan)
     architecture(target.chip)
     for error in plan.diagnostics.errors:
         raise PassError(error.message, error.source)

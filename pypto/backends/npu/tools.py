@@ -23,11 +23,11 @@ from pypto.backends.npu.lowering import (
     Kernel,
     Lowered,
     architecture,
+    ascend_target,
     launcher_text,
     lower,
     pto_text,
 )
-from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.plan import Plan
 from pypto.ir.errors import PassError, PyptoRtError
 
@@ -166,8 +166,7 @@ def _output(done: subprocess.CompletedProcess[str]) -> str:
 
 def translate(plan: Plan) -> tuple[Lowered, dict[str, str]]:
     """The plan's kernels, and by kind of core the C++ that bisheng will build."""
-    assert isinstance(plan.target, AscendTarget)
-    arch = architecture(plan.target.chip)
+    arch = architecture(ascend_target(plan).chip)
 
     def attempt(ub_share: float) -> tuple[Lowered, dict[str, str]]:
         lowered = lower(plan, ub_share)

@@ -114,7 +114,7 @@ def largest(items: Iterable[Scalar]) -> Scalar:
 def element_type(dtype: DataType) -> str:
     """Types that only move, and unsigned ones with no cast of their own, travel as signed."""
     if dtype is dtypes.FP64:
-        raise Unsupported("the dtype DT_DOUBLE")
+        raise Unsupported("DT_DOUBLE")
     if dtype.is_float:
         return dtype.label.replace("fp", "f")
     return "ui8" if dtype in (dtypes.UINT8, dtypes.BOOL) else f"i{8 * dtype.bytes}"
