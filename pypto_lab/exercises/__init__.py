@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 
+from IPython import get_ipython
+
 from pypto.frontend.kernel import JitCallableWrapper
 from pypto.ir.errors import FeError
 from pypto_lab.display import open_workbench, save_picture
@@ -25,6 +27,8 @@ def check(number: int, kernel: JitCallableWrapper) -> None:
     exercise = _exercise(number)
     marks = exercise.mark(kernel)
     print(f"Exercise {number}, {exercise.title}: {marks}")
+    if not get_ipython():
+        return
     session = Session("tiles" if marks.failed in ("values", "tiles") else "timeline")
     session.load([marks.launch])
     open_workbench(session)

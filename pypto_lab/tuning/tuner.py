@@ -7,10 +7,13 @@ import contextlib
 import functools
 import gc
 import math
+import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 from pypto.chips import Chip
@@ -37,7 +40,7 @@ _PATIENCE, _PATIENCE_ON_CPU, _LEAST_GAIN = 400, 10, 0.001
 _REPORT_EVERY_S = 0.2
 _BATCH, _BATCHES_IN_FLIGHT = 4, 16
 _FINALISTS, _FINAL_S = 4, 0.3
-_QUICK_CHECK_BYTES = 2**22
+_QUICK_CHECK_BYTES, _QUICK_CHECK_US = 2**22, 1000
 
 Results = Iterator[tuple[Point, Candidate] | None]
 """None says only that time has passed."""
@@ -56,6 +59,28 @@ def _older_objects_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
+@contextlib.contextmanager
+def _interrupts_noted(note: Callable[[int], None]) -> Iterator[None]:
+    """Python drops a KeyboardInterrupt raised in a finaliser, and a sweep runs many of those."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def noting(number: int, frame: FrameType | None) -> None:
+        try:
+            handler(number, frame)
+        except KeyboardInterrupt:
+            note(number)
+            raise
+
+    try:
+        signal.signal(signal.SIGINT, noting)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 class _Tuner:
     def __init__(self, start: Run, space: Space | None, budget_s: float) -> None:
         self.began, self.budget_s = time.perf_counter(), budget_s
@@ -68,6 +93,7 @@ class _Tuner:
         self.faults: dict[Program | None, str | None] = {start.program: None}
         self.measured: Measured = {}
         self.best_us, self.improved_at = math.inf, 0
+        self.interrupts: list[int] = []
 
     def candidate(self, point: Point) -> Candidate:
         config: Config = {}
@@ -176,6 +202,8 @@ class _Tuner:
             if on_progress and sweep.seconds - reported >= _REPORT_EVERY_S:
                 on_progress(sweep)
                 reported = self.elapsed()
+            if self.interrupts:
+                return "interrupted"
             if self.search.told < sweep.size:
                 if sweep.seconds >= self.budget_s:
                     return "budget"
@@ -214,9 +242,16 @@ class _Tuner:
                 return
             candidate.outcome = candidate.outcome._replace(rejected=fault)
 
+    def check_is_quick(self) -> bool:
+        """A check launches the kernel as written and the winner. A long loop needs little data."""
+        assert self.start.inputs is not None
+        launched = (self.sweep.baseline, *self.sweep.ranking[:1])
+        return self.start.inputs.bytes <= _QUICK_CHECK_BYTES and all(
+            (one.latency_us or 0.0) <= _QUICK_CHECK_US for one in launched
+        )
+
     def conclude(self) -> None:
-        sweep, inputs = self.sweep, self.start.inputs
-        assert inputs is not None
+        sweep = self.sweep
         sweep.check = sweep.check or "Values were not checked, as the sweep was cut short."
         with contextlib.suppress(KeyboardInterrupt):
             if sweep.stopped != "interrupted":
@@ -224,7 +259,7 @@ class _Tuner:
                 if sweep.backend == "cpu":
                     self.run_off()
             # Whoever interrupts is waiting.
-            if sweep.stopped != "interrupted" or inputs.bytes <= _QUICK_CHECK_BYTES:
+            if sweep.stopped != "interrupted" or self.check_is_quick():
                 self.check_winner()
         if not sweep.ranking:
             sweep.check = ""
@@ -265,10 +300,11 @@ def tune(
     tuner = _Tuner(start, space, budget_s)
     sweep = tuner.sweep
     try:
-        tuner.begin()
-        results = tuner.remote_results(executor) if executor else tuner.local_results()
-        with contextlib.closing(results), _older_objects_frozen():  # type: ignore[type-var]
-            sweep.stopped = tuner.explore(results, on_progress)
+        with _interrupts_noted(tuner.interrupts.append):
+            tuner.begin()
+            results = tuner.remote_results(executor) if executor else tuner.local_results()
+            with contextlib.closing(results), _older_objects_frozen():  # type: ignore[type-var]
+                sweep.stopped = tuner.explore(results, on_progress)
     except KeyboardInterrupt:
         if not sweep.candidates:
             raise

@@ -93,12 +93,19 @@ def test_a_plausible_wrong_answer_fails(mark, number, old, new, failed):
 
 def test_check_shows_the_wrong_elements_and_leaves_the_random_state_alone(monkeypatch, capsys):
     shown, state = [], torch.get_rng_state()
+    monkeypatch.setattr(exercises, "get_ipython", object)
     monkeypatch.setattr(exercises, "open_workbench", shown.append)
     monkeypatch.setattr(exercises, "save_picture", shown.append)
     exercises.check(1, solutions.softmax)
     assert capsys.readouterr().out.startswith("Exercise 1, Wake the cores: not yet")
     assert [(x.view, x.current.scene["check"]["passed"]) for x in shown] == [("tiles", False)] * 2
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_script_gets_the_marks_alone(capsys):
+    exercises.check(1, solutions.wave)
+    marks = EXERCISES[1].mark(solutions.wave)
+    assert capsys.readouterr().out == f"Exercise 1, Wake the cores: {marks}\n"
 
 
 def test_marking_ignores_the_surrounding_back_end_and_chip():

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from pypto.backends.cpu import machine
 from pypto_lab import picture, wire
 
 KERNEL = """
@@ -147,6 +148,16 @@ def test_an_edited_cell_never_runs_its_old_text(shell):
             "pypto", "--static", f"{KERNEL.replace('x * by', f'x * {factor}')}scale(x, out)"
         )
         assert shell.user_ns["out"][0, 1] == factor
+
+
+def test_an_unchanged_cell_compiles_nothing_whatever_its_flags(shell, cell, monkeypatch):
+    body = f"{KERNEL}scale(x, out, 7)"
+    assert cell(f"%%pypto --static{body}").error is None
+    monkeypatch.setattr(machine.llvm, "parse_assembly", None)  # Now compiling fails.
+    for flags in ("", "--backend cpu", "--arch DAV_3510"):
+        assert cell(f"%%pypto --static {flags}{body}").error is None
+        assert torch.equal(shell.user_ns["out"], shell.user_ns["x"] * 7)
+    assert cell(f"%%pypto --static{body.replace('x * by', 'x * by + 0.8125')}").error
 
 
 def test_a_launch_too_large_to_draw_still_runs(shell, cell, monkeypatch):
