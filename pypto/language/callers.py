@@ -17,7 +17,9 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purel
 
 def is_ours(namespace: Mapping[str, Any]) -> bool:
     """Whether a module's globals belong to pypto or to the plumbing that it calls through."""
-    return str(namespace.get("__name__")).partition(".")[0] in ("pypto", "contextlib")
+    name = str(namespace.get("__name__"))
+    # The doctor's kernels are written as a user's are.
+    return name.partition(".")[0] in ("pypto", "contextlib") and name != "pypto.doctor"
 
 
 def is_users(namespace: Mapping[str, Any]) -> bool:
