@@ -71,8 +71,9 @@ def test_the_users_tile_is_the_tile_in_the_buffer():
 def test_a_tile_that_nearly_fills_the_buffer_runs_in_strips():
     # A 910B1 is reported to give NaN once more than about 184 of the UB's 192 KiB are in use.
     plan, _ = planned(applied, torch.ones(752, 128), torch.ones(752, 128), pypto.exp, (376, 128))
-    tiles = re.findall(r"alloc_tile .*tile_buf<vec, (\d+)x(\d+)xf32", lowering.lower(plan).text())
-    assert 0 < sum(4 * int(rows) * int(columns) for rows, columns in tiles) <= 184 * 1024
+    text = lowering.lower(plan).text()
+    ((rows, columns),) = set(re.findall(r"tile_buf<vec, (\d+)x(\d+)xf32", text))
+    assert 0 < text.count("alloc_tile") * 4 * int(rows) * int(columns) <= 184 * 1024
 
 
 def test_launches_follow_depth_not_size():
