@@ -10,7 +10,7 @@ $(READY): requirements.txt pyproject.toml
 	touch $@
 
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks/00_tour.ipynb $(LAB_FLAGS)
+	$(BIN)/jupyter lab --allow-root --LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb $(LAB_FLAGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not full"
