@@ -254,6 +254,16 @@ def all_ops(body: Iterable[Statement]) -> Iterator[Op]:
     return (statement for statement in walk(body) if isinstance(statement, Op))
 
 
+def defined_by(statement: Statement) -> list[Value | Buffer | Var]:
+    """The values, buffers and variables that the statement itself defines."""
+    match statement:
+        case Op(result=Value() as made) | Alloc(made) | ReadScalar(made) | Loop(made):
+            return [made]
+        case Block(grid=grid):
+            return [axis.index for axis in grid]
+    return []
+
+
 def reads(statement: Statement) -> tuple[View, ...]:
     """The memory that the statement itself reads, leaving out any bodies."""
     if isinstance(statement, Op):

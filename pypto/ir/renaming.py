@@ -6,18 +6,13 @@ import dataclasses
 from typing import Any
 
 from pypto.ir import scalars
-from pypto.ir.program import Alloc, Loop, Op, ReadScalar, Statement, walk
+from pypto.ir.program import Statement, defined_by, walk
 from pypto.ir.source import Origin, Source
 
 
 def definitions(body: tuple[Statement, ...]) -> list[Any]:
     """Each value, buffer and variable that the statements define, in order."""
-    found = []
-    for statement in walk(body):
-        match statement:
-            case Op(result=made) | Alloc(made) | ReadScalar(made) | Loop(made) if made:
-                found.append(made)
-    return found
+    return [made for statement in walk(body) for made in defined_by(statement)]
 
 
 def rename(item: Any, names: dict[Any, Any]) -> Any:

@@ -6,15 +6,12 @@ from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BOOL, DataType
 from pypto.ir.errors import PassError
 from pypto.ir.program import (
-    Alloc,
-    Block,
     Body,
-    Loop,
     Op,
     Program,
-    ReadScalar,
     Statement,
     bodies,
+    defined_by,
     reads,
     scalars_of,
     source_of,
@@ -31,7 +28,7 @@ def verify(program: Program, stage: str) -> None:
     def visit(body: Body) -> None:
         local: list[object] = []
         for statement in body:
-            made = _made_by(statement)
+            made = defined_by(statement)
             problem = _problem(statement, visible)
             if problem or not defined.isdisjoint(made):
                 message = problem or "something is defined twice"
@@ -48,15 +45,6 @@ def verify(program: Program, stage: str) -> None:
         visible.difference_update(local)
 
     visit(program.body)
-
-
-def _made_by(statement: Statement) -> list[object]:
-    match statement:
-        case Op(result=Value() as made) | Alloc(made) | ReadScalar(made) | Loop(made):
-            return [made]
-        case Block(grid=grid):
-            return [axis.index for axis in grid]
-    return []
 
 
 def _problem(statement: Statement, visible: set[object]) -> str | None:
