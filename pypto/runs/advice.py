@@ -20,13 +20,13 @@ from pypto.compiler.ascend.tiles import (
     clip_vector_tile,
     deciding_ops,
     matmul_of,
-    round_up,
     shrink,
     tiled_value,
 )
 from pypto.compiler.driver import compile_program
 from pypto.compiler.plan import Plan
 from pypto.ir.program import Arguments, Block
+from pypto.ir.sizes import round_up
 from pypto.ir.source import CubeTile, TileShape, TileSite
 from pypto.runs.explanations import Advice, Finding
 from pypto.timing import Timeline, Topology

@@ -23,10 +23,11 @@ from pypto.compiler.ascend.buffers import (
     k_fractal,
     vector_needs,
 )
-from pypto.compiler.ascend.tiles import cube_tile, matmul_of, round_up, tiled_value
+from pypto.compiler.ascend.tiles import cube_tile, matmul_of, tiled_value
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Op
+from pypto.ir.sizes import round_up
 from pypto.ir.values import Scalars, Value
 from pypto.timing.instances import Instances
 from pypto.timing.merging import Merging

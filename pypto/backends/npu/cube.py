@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 from typing import NamedTuple
 
-from pypto.backends.npu.tiles import align
 from pypto.backends.npu.values import lowering
 from pypto.backends.npu.writer import (
     Address,
@@ -26,6 +25,7 @@ from pypto.ir import scalars
 from pypto.ir.dtypes import BF16, FP16, FP32, INT8, DataType
 from pypto.ir.program import Block, Op
 from pypto.ir.scalars import Scalar
+from pypto.ir.sizes import round_up
 from pypto.ir.source import CubeTile
 from pypto.ir.values import Region, Scalars, Value
 
@@ -72,12 +72,12 @@ def fit(tile: CubeTile, shape: tuple[int, int, int], dtype: DataType, chip: Chip
     """The user's sizes in whole fractals, halved where that rounding overflows a buffer."""
     unit, size = 32 if dtype is INT8 else 16, dtype.bytes
     wanted = zip((tile.m[0], tile.k[0], tile.n[0]), shape, strict=True)
-    m, k, n = (align(min(a, b), unit) for a, b in wanted)
+    m, k, n = (round_up(min(a, b), unit) for a, b in wanted)
     while m * n * 4 > chip.l0c_bytes:
-        m, n = (align(m // 2, unit), n) if m > n else (m, align(n // 2, unit))
+        m, n = (round_up(m // 2, unit), n) if m > n else (m, round_up(n // 2, unit))
     while k > unit and (m * k * size > chip.l0a_bytes or n * k * size > chip.l0b_bytes):
-        k = align(k // 2, unit)
-    depth = min(align(min(*tile.k[1:], shape[1]), k), chip.l1_bytes // ((m + n) * size) // k * k)
+        k = round_up(k // 2, unit)
+    depth = min(round_up(min(*tile.k[1:], shape[1]), k), chip.l1_bytes // ((m + n) * size) // k * k)
     return Sizes(m, k, n, depth)
 
 

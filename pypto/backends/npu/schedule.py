@@ -12,6 +12,7 @@ import numpy as np
 
 from pypto.backends.npu.lowering import Kernel
 from pypto.ir.errors import PyptoRtError
+from pypto.ir.sizes import round_up
 from pypto.ir.values import Buffer
 from pypto.timing import Topology
 from pypto.timing.arrays import Ints, changes, offsets, spread
@@ -140,7 +141,7 @@ class _Workspace:
         starts = np.flatnonzero(changes(allocation))
         self.allocations = allocation[starts]
         first, last = first[starts], last[np.roll(starts, -1) - 1]
-        size = -(-size[starts] // _ALIGNMENT) * _ALIGNMENT
+        size = round_up(size[starts], _ALIGNMENT)
 
         by_age = np.argsort(first, kind="stable")
         filled = offsets(size[by_age])[:-1] // WORKSPACE_BYTES

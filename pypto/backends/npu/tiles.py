@@ -19,15 +19,12 @@ from pypto.backends.npu.writer import Storage, Writer, element_type
 from pypto.ir import scalars
 from pypto.ir.dtypes import BF16, FP16, FP32, INT8, INT16, INT32, UINT8, DataType
 from pypto.ir.scalars import Scalar
+from pypto.ir.sizes import round_up
 
 ROW_BYTES = 32
 # ptoas gives some instructions a scratch tile of its own; the row broadcasts' is the largest.
 _BROADCAST_SCRATCH = 8192
 _COMMUTATIVE = ("add", "mul", "max", "min")
-
-
-def align(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +137,8 @@ class VectorCore:
     def capacity(self, rows: Span | None, columns: Span | None) -> tuple[int, int]:
         """Rows fill whole blocks in every type, as a conversion keeps the shape. So do columns."""
         height, width = _held(rows, columns, "capacity")
-        return align(height, self._granule) if rows and columns else 1, align(width, self._granule)
+        height = round_up(height, self._granule) if rows and columns else 1
+        return height, round_up(width, self._granule)
 
     def _type(self, dtype: DataType, shape: tuple[int, int], option: str = "") -> str:
         text = f"{shape[0]}x{shape[1]}x{element_type(dtype)}"
@@ -158,7 +156,7 @@ class VectorCore:
     ) -> Tile:
         shape = shape or self.capacity(rows, columns)
         kind = self._type(dtype, shape, option)
-        storage = self.writer.reserve(align(math.prod(shape) * dtype.bytes, 256))
+        storage = self.writer.reserve(round_up(math.prod(shape) * dtype.bytes, 256))
         height, width = map(self.writer.index, valid or _held(rows, columns, "length"))
         text = f"pto.alloc_tile valid_row = {height} valid_col = {width} : {kind}"
         return Tile(
@@ -285,7 +283,7 @@ class VectorCore:
         spans = spans_of(a, b)
         a = self.expand(a, a.dtype, *spans)
         height, width = self.capacity(*spans)
-        shape = height, align(-(-width // 8), ROW_BYTES)
+        shape = height, round_up(-(-width // 8), ROW_BYTES)
         valid = a.valid[0], scalars.ceil_div(a.valid[1], 8)
         bits = self.new(UINT8, *spans, shape=shape, valid=valid)
         mode = f" {{cmpMode = #pto<cmp {relation}>}}"
@@ -354,7 +352,7 @@ class VectorCore:
 
     def transpose(self, tile: Tile, rows: Span, columns: Span) -> Tile:
         height, width = self.capacity(tile.rows, tile.columns)
-        scratch = self.new(tile.dtype, None, None, shape=(width, align(height, 16)))
+        scratch = self.new(tile.dtype, None, None, shape=(width, round_up(height, 16)))
         return self.instruction("ttrans", self.new(tile.dtype, rows, columns), tile, scratch)
 
     @contextlib.contextmanager

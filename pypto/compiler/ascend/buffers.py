@@ -11,12 +11,12 @@ from pypto.chips import Chip
 from pypto.compiler.ascend.tiles import (
     DEFAULT_ELEMENTS,
     deciding_ops,
-    round_up,
     tiled_value,
     vector_sizes,
 )
 from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Op
+from pypto.ir.sizes import round_up
 from pypto.ir.source import CubeTile
 from pypto.ir.values import Value
 

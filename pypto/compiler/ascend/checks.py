@@ -17,7 +17,6 @@ from pypto.compiler.ascend.tiles import (
     halve,
     is_regrouped,
     matmul_of,
-    round_up,
     shrink,
     tiled_value,
     vector_sizes,
@@ -25,6 +24,7 @@ from pypto.compiler.ascend.tiles import (
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Op, reads, writes
+from pypto.ir.sizes import round_up
 from pypto.ir.source import CubeTile, TileShape
 from pypto.ir.values import Shape
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pypto.compiler.space import Space
 from pypto.ir import primitives as prim
 from pypto.ir.program import Op
+from pypto.ir.sizes import round_up as round_up
 from pypto.ir.source import CubeTile, TileSite
 from pypto.ir.values import Shape, Value
 
@@ -33,10 +34,6 @@ _REGROUPING = frozenset(
         "unpack",
     )
 )
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def halve(size: int, unit: int = 1) -> int:
