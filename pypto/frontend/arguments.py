@@ -44,6 +44,8 @@ class Binding(NamedTuple):
     """By position, the arguments that `memory` holds a copy of."""
     unwritable: tuple[tuple[int, str], ...] = ()
     """By position, why an argument may only be read."""
+    is_plain: bool = False
+    """Whether `memory` is the caller's own tensors, which are apart or the very same."""
 
 
 def bind(tensors: tuple[Any, ...], names: Sequence[str]) -> Binding:
@@ -68,7 +70,7 @@ def bind(tensors: tuple[Any, ...], names: Sequence[str]) -> Binding:
         if start < end:
             return _bind_any(tensors, names)
         end = start + memory[buffers[start][2]].nbytes
-    return Binding(tuple(layouts), tuple(memory))
+    return Binding(tuple(layouts), tuple(memory), is_plain=bool(memory))
 
 
 def _as_torch(item: Any, name: str) -> torch.Tensor:

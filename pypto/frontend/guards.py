@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pypto.frontend.conditions import Condition
 from pypto.language.callers import fields_of, global_names, is_users, is_users_class, nested_code
 from pypto.language.symbolic import SymbolicScalar
 
@@ -81,6 +82,17 @@ def freeze(items: Iterable[Any], depth: int = 0) -> Hashable:
     return tuple([x if type(x) is int else _freezer(type(x))(x, depth + 1) for x in items])  # type: ignore[arg-type]
 
 
+def is_immutable(item: Any, depth: int = 0) -> bool:
+    """Whether the very same object always freezes to the same key."""
+    if isinstance(item, enum.Enum | int | float | str | bytes | torch.dtype | None):
+        return True
+    if dataclasses.is_dataclass(item) and item.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        item = tuple((fields_of(item) or {}).values())
+    if not isinstance(item, tuple) or depth > _MAX_DEPTH:
+        return False
+    return all(is_immutable(part, depth + 1) for part in item)
+
+
 @functools.lru_cache(maxsize=1024)
 def _attribute_names(code: CodeType) -> frozenset[str]:
     """Every name that `code` could look up as an attribute."""
@@ -88,11 +100,16 @@ def _attribute_names(code: CodeType) -> frozenset[str]:
     return frozenset(word for word in words if isinstance(word, str))
 
 
+def _is_generated(function: FunctionType) -> bool:
+    """Whether `dataclass` made it."""
+    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    return code.co_qualname.startswith("__create_fn__")
+
+
 def _is_written_method(member: object) -> bool:
-    """Not for a class's bookkeeping or the methods that `dataclass` makes, which cost each call."""
+    """Not for a class's bookkeeping or generated methods, which would cost each call."""
     if isinstance(member, FunctionType):
-        code = getattr(inspect.unwrap(member), "__code__", member.__code__)
-        return not code.co_qualname.startswith("__create_fn__")
+        return not _is_generated(member)
     return callable(member) or isinstance(member, classmethod | property)
 
 
@@ -103,9 +120,7 @@ class Guards:
     """
 
     def __init__(self, roots: Iterable[object], constants: Iterable[object]) -> None:
-        self.bindings: list[tuple[Mapping[str, Any], str, object]] = []
-        self.attributes: list[tuple[object, str, object]] = []
-        self.others: list[Callable[[], bool]] = []
+        self.conditions: list[Condition] = []
         self._seen: set[int] = set()
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
         self._used: set[str] = set()
@@ -116,20 +131,14 @@ class Guards:
         self._watch_used_attributes()
         if self._used & {"environ", "getenv"}:
             environment = dict(os.environ)
-            self.others.append(lambda: environment == dict(os.environ))
+            self._require("{}()", lambda: environment == dict(os.environ))
 
-    def hold(self) -> bool:
-        for namespace, name, item in self.bindings:
-            if namespace.get(name, _MISSING) is not item:
-                return False
-        for owner, name, item in self.attributes:
-            if getattr(owner, name, _MISSING) is not item:
-                return False
-        return not self.others or all(check() for check in self.others)
+    def _require(self, *condition: object) -> None:
+        self.conditions.append(condition)
 
     def _bind(self, namespace: Mapping[str, Any], name: str) -> None:
         item = namespace.get(name, _MISSING)
-        self.bindings.append((namespace, name, item))
+        self._require("{}.get({}, {}) is {}", namespace, name, _MISSING, item)
         self._watch(item)
 
     def _watch_attribute(self, owner: object, name: str) -> None:
@@ -137,7 +146,7 @@ class Guards:
             item = getattr(owner, name, _MISSING)
         except ValueError:  # A closure's variable that is not bound yet.
             return
-        self.attributes.append((owner, name, item))
+        self._require("getattr({}, {}, {}) is {}", owner, name, _MISSING, item)
         self._watch(item)
 
     def _watch_code_in(self, constant: object, depth: int = 0) -> None:
@@ -184,16 +193,19 @@ class Guards:
             self._watch_class(item)
         elif isinstance(item, np.ndarray | torch.Tensor):
             contents = _contents(item)
-            self.others.append(lambda: _contents(item) == contents)
+            self._require("{}({}) == {}", _contents, item, contents)
         elif isinstance(item, list | tuple | dict | set):
             self._watch_container(item)
         elif (fields := fields_of(item)) is not None:
             self._watch(type(item))
+            own = getattr(item, "__dict__", {})
             if dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace):
-                self._watch(getattr(item, "__dict__", None))
+                self._require("len({}) == {}", own, len(own))
+                for name in own:
+                    self._bind(own, name)
             else:
-                self._namespaces.append((getattr(item, "__dict__", {}), set()))
-            for name in fields.keys() - getattr(item, "__dict__", {}).keys():
+                self._namespaces.append((own, set()))
+            for name in fields.keys() - own.keys():
                 self._watch_attribute(item, name)
         else:
             self._watch(getattr(item, "__wrapped__", None))
@@ -201,6 +213,12 @@ class Guards:
     def _watch_function(self, function: FunctionType) -> None:
         self._watch(getattr(function, "__wrapped__", None))
         if not is_users(function.__globals__):
+            return
+        if _is_generated(function):  # Only its default values and factories are the user's.
+            self._watch(function.__defaults__)
+            self._watch(function.__kwdefaults__)
+            for held in inspect.getclosurevars(function).nonlocals.values():
+                self._watch(held)
             return
         self._used |= _attribute_names(function.__code__)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -233,8 +251,9 @@ class Guards:
 
         before = parts()
         if not isinstance(container, tuple):
-            self.others.append(
-                lambda: len(now := parts()) == len(before) and all(map(operator.is_, now, before))
+            self._require(
+                "{}()",
+                lambda: len(now := parts()) == len(before) and all(map(operator.is_, now, before)),
             )
         for part in before:
             self._watch(part)

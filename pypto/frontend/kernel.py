@@ -17,12 +17,21 @@ from torch.compiler import is_dynamo_compiling
 
 from pypto import virtual_npu
 from pypto.frontend import rewritten
-from pypto.frontend.arguments import PLAIN, Binding, Layout, bind, copy_back, is_read_only
+from pypto.frontend.arguments import (
+    PLAIN,
+    Binding,
+    Layout,
+    bind,
+    copy_back,
+    is_borrowed,
+    is_read_only,
+)
 from pypto.frontend.call import Call, Specialization
+from pypto.frontend.conditions import Condition, checker
 from pypto.frontend.guards import Guards, freeze
 from pypto.frontend.launch import launch
 from pypto.frontend.parameters import Matched, Signature, match
-from pypto.frontend.repeats import Repeat
+from pypto.frontend.repeats import Repeat, make_repeat, never
 from pypto.frontend.rewriting import return_line
 from pypto.frontend.tracing import Trace, located
 from pypto.ir.errors import ParserError, PyptoError
@@ -46,8 +55,6 @@ _MAX_CALL_SHAPES = 1024
 _MAX_SIGNATURES = 128
 _MAX_VARIANTS = 4
 
-_new_tuple = tuple.__new__  # A named tuple's own constructor runs Python code.
-
 _NO_RETURN = (
     "Return statements are not allowed in a kernel. It writes its results into its arguments, "
     "as in `out[:] = result`."
@@ -60,23 +67,17 @@ class _Variant:
 
     specialization: Specialization
     size_origins: list[tuple[int, int | None]]
-    guards: Guards
-    outer_options: Options
-    own_options: dict[str, Any]
+    conditions: list[Condition]
+    """Under which the trace holds."""
     arch: str
     run_mode: int | None
     constants: dict[str, Any]
     retrace: Callable[[Mapping[str, Any], str], Program]
     written: list[int]
 
-    def holds(self, own_options: dict[str, Any]) -> bool:
-        outer = innermost.get().options
-        return (
-            self.arch == platform.npuarch
-            and (self.outer_options is outer or self.outer_options == outer)
-            and self.own_options == own_options
-            and self.guards.hold()
-        )
+    @functools.cached_property
+    def holds(self) -> Callable[[], bool]:
+        return checker(self.conditions)
 
 
 class _CallShape(NamedTuple):
@@ -86,7 +87,6 @@ class _CallShape(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]
     variants: list[_Variant]
     sizes: dict[_Variant, tuple[int, ...]]
-    repeat: Repeat | None
 
 
 class _AllCaches:
@@ -96,7 +96,8 @@ class _AllCaches:
 
     def clear(self) -> None:
         for kernel in self.kernels:
-            kernel._last = None
+            kernel._last = never
+            kernel._repeats.clear()
             kernel._call_shapes.clear()
             kernel._signatures.clear()
 
@@ -114,7 +115,9 @@ class JitCallableWrapper:
         self._signature = Signature(function, names)
         self._tensor_count = len(self._signature.names)
         self._call_shapes: dict[Hashable, _CallShape] = {}
-        self._last: tuple[Repeat, _Variant, tuple[int, ...], tuple[Any, ...]] | None = None
+        self._last: Repeat = never
+        self._repeats: dict[Hashable, list[Repeat]] = {}
+        """By the tensors' shapes."""
         self._signatures: dict[Hashable, list[_Variant]] = {}
         self._kernel_module_cache.kernels.add(self)
         # Read the source now, in case the file is edited before the first call.
@@ -140,16 +143,8 @@ class JitCallableWrapper:
                 rewritten.prepare(self._function)(*args, **kwargs)
         else:
             try:
-                if not kwargs and self._launch_again(args):
-                    return
-                call, binding, written, tensors = self._resolve(args, kwargs)
-                # So that autograd sees the writes as in-place changes.
-                changed = [tensors[at] for at in written if isinstance(tensors[at], torch.Tensor)]
-                torch._C._increment_version(changed)
-                if binding.device == "cpu" and not binding.copied:
-                    launch(call)
-                else:
-                    _launch_indirectly(call, binding, written)
+                if not self._last(args, kwargs):
+                    self._launch(args, kwargs)
             except PyptoError as error:
                 # The error names the user's line; our frames would only bury it.
                 raise error.with_traceback(None) from error.__cause__
@@ -158,25 +153,32 @@ class JitCallableWrapper:
         """Checks the arguments and traces if needed, without launching."""
         return self._resolve(args, kwargs)[0]
 
-    def _launch_again(self, args: tuple[Any, ...]) -> bool:
-        """Launches as last time, if only the tensors' addresses and contents have changed."""
-        count, last = self._tensor_count, self._last
-        if last is None or len(args) < count:
-            return False
-        repeat, variant, sizes, details = last
-        tensors = args[:count]
-        if not (
-            repeat.matches(tensors, args[count:], variant.written) and variant.holds(self._options)
-        ):
-            return False
-        torch._C._increment_version([tensors[at] for at in variant.written])
-        arguments = _new_tuple(Arguments, (tensors, sizes))
-        launch(_new_tuple(Call, (variant.specialization, arguments, *details)))
-        return True
+    def _launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        shapes = tuple([x.shape for x in (*args, *kwargs.values()) if type(x) in PLAIN])
+        for repeat in self._repeats.get(shapes, ()):
+            if repeat(args, kwargs):
+                self._last = repeat
+                return
+        call, binding, variant, tensors = self._resolve(args, kwargs)
+        # So that autograd sees the writes as in-place changes.
+        changed = [tensors[at] for at in variant.written if isinstance(tensors[at], torch.Tensor)]
+        torch._C._increment_version(changed)
+        if binding.device != "cpu" or binding.copied:
+            _launch_indirectly(call, binding, variant.written)
+            return
+        shortcut, named = launch(call), self._signature.names[len(args) :]
+        in_order = tuple(kwargs)[: len(named)] == named
+        if shortcut and binding.is_plain and in_order and not any(map(is_borrowed, changed)):
+            written, sizes = variant.written, call.arguments.sizes
+            repeat = make_repeat(
+                args, kwargs, tensors, written, sizes, variant.conditions, shortcut
+            )
+            self._last = repeat
+            self._repeats[shapes] = [repeat, *self._repeats.get(shapes, ())][:_MAX_VARIANTS]
 
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Call, Binding, list[int], tuple[Any, ...]]:
+    ) -> tuple[Call, Binding, _Variant, tuple[Any, ...]]:
         count = self._tensor_count
         if len(args) < count:
             args, kwargs = self._signature.split(args, kwargs)
@@ -188,11 +190,9 @@ class JitCallableWrapper:
             *kwargs,
             freeze(kwargs.values()) if kwargs else (),
         )
-        shape = self._call_shapes.get(key) or self._new_call_shape(
-            key, binding, tensors, rest, kwargs
-        )
+        shape = self._call_shapes.get(key) or self._new_call_shape(key, binding, rest, kwargs)
         for variant in shape.variants:
-            if variant.holds(self._options):
+            if variant.holds():
                 break
         else:
             variant = self._new_variant(shape.parameters, rest, kwargs)
@@ -222,15 +222,12 @@ class JitCallableWrapper:
             variant.constants,
             variant.retrace,
         )
-        if shape.repeat:
-            self._last = shape.repeat, variant, sizes, call[2:]
-        return call, binding, variant.written, tensors
+        return call, binding, variant, tensors
 
     def _new_call_shape(
         self,
         key: Hashable,
         binding: Binding,
-        tensors: tuple[Any, ...],
         rest: tuple[Any, ...],
         kwargs: Mapping[str, Any],
     ) -> _CallShape:
@@ -243,13 +240,11 @@ class JitCallableWrapper:
         parameters = tuple(matched for matched, _ in matches)
         if len(self._signatures) >= _MAX_SIGNATURES or len(self._call_shapes) >= _MAX_CALL_SHAPES:
             self._call_shapes.clear()
+            self._repeats.clear()
             for old in list(self._signatures)[: -_MAX_SIGNATURES // 2]:
                 self._signatures.pop(old, None)
         variants = self._signatures.setdefault((parameters, freeze(constants.values())), [])
-        # Only the short cut of `bind` hands the caller's own tensors on.
-        plain = not kwargs and tensors and [*map(id, binding.memory)] == [*map(id, tensors)]
-        repeat = Repeat(tensors, rest) if plain else None
-        shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {}, repeat)
+        shape = _CallShape(parameters, tuple(sizes for _, sizes in matches), variants, {})
         self._call_shapes[key] = shape
         return shape
 
@@ -268,9 +263,12 @@ class JitCallableWrapper:
         return _Variant(
             Specialization(program),
             trace.size_origins,
-            Guards([self._function], constants.values()),
-            outer,
-            own,
+            [
+                ("{}.npuarch == {}", platform, platform.npuarch),
+                ("({0}.get().options is {1} or {0}.get().options == {1})", innermost, outer),
+                ("{} == {}", self._options, own),
+                *Guards([self._function], constants.values()).conditions,
+            ],
             platform.npuarch,
             RunMode.SIM if "CAMODEL_LOG_PATH" in os.environ else run_mode,
             constants,

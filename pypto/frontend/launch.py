@@ -6,18 +6,23 @@ import math
 import os
 import warnings
 from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from pypto.chips import Chip, get_chip
 from pypto.compiler.plan import Plan
 from pypto.frontend import recording
 from pypto.frontend.call import Call
-from pypto.frontend.recording import NO_SCOPE, Listener, Scope, Stage, current_scope
+from pypto.frontend.conditions import Condition
+from pypto.frontend.recording import Listener, Scope, Stage, current_scope
 from pypto.ir.errors import PyptoError, PyptoRtError
 from pypto.ir.program import Arguments, Program
 from pypto.runs import knobs
 from pypto.runs.files import save_debug_folder
 from pypto.runs.inputs import Inputs, copy_arguments, parameter_tensors
 from pypto.runs.run import Backend, Executable, Run, Tiles, ascend_plan, check_backend
+
+if TYPE_CHECKING:
+    from pypto.backends import cpu
 
 _RUN_MODE_NPU, _RUN_MODE_SIM = 0, 1
 _VARIABLE = "PYPTO_BACKEND"
@@ -30,14 +35,16 @@ class TileWarning(UserWarning):
     """The simulator ran a tile that a card would refuse."""
 
 
-def launch(call: Call) -> None:
-    # All else that decides how an unscoped call runs is in this key or in the program.
-    key = (call.device, call.run_mode, call.arch, _ENVIRONMENT.get(_ENCODED_VARIABLE))
-    scope = current_scope.get()
-    if scope is NO_SCOPE and (known := call.specialization.built.get(key)):
-        known(call.arguments)
-        return
+class Shortcut(NamedTuple):
+    """How to launch a call again on other memory of the host's, while the conditions hold."""
 
+    conditions: list[Condition]
+    executable: cpu.Executable
+
+
+def launch(call: Call) -> Shortcut | None:
+    # All else that decides how a call runs is in the call itself.
+    scope, variable = current_scope.get(), _ENVIRONMENT.get(_ENCODED_VARIABLE)
     program = call.specialization.program
     backend = choose_backend(call, scope)
     chip = choose_chip(call, scope, backend)
@@ -50,10 +57,15 @@ def launch(call: Call) -> None:
     elif _executes(call):
         executable = _executable(call, backend, chip)
         arguments = _reachable(call, backend)
-        if scope is NO_SCOPE and arguments is call.arguments:
-            call.specialization.built[key] = executable.launch
         executable.launch(arguments)
         _write_back(call, arguments)
+        if backend != "npu" and not scope.listeners:
+            conditions = [
+                ("{}.get() == {}", current_scope, scope),
+                ("{}.get({}) == {}", _ENVIRONMENT, _ENCODED_VARIABLE, variable),
+            ]
+            return Shortcut(conditions, cast("cpu.Executable", executable))
+    return None
 
 
 def choose_backend(call: Call, scope: Scope) -> Backend:

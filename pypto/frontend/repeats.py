@@ -1,41 +1,112 @@
-"""Recognises a call like the last one, so that a loop of launches skips binding its arguments."""
+"""Launches a call again without binding its arguments, which costs more than a small kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from pypto.frontend.arguments import is_borrowed
-from pypto.frontend.guards import freeze
+from pypto.frontend.conditions import Condition, Namespace
+from pypto.frontend.guards import freeze, is_immutable
+from pypto.frontend.launch import Shortcut
 
-_address = torch.Tensor.data_ptr
+Repeat = Callable[[tuple[Any, ...], dict[str, Any]], bool]
+"""Launches if only the tensors' addresses and contents have changed, and says if it did."""
 
-
-class Repeat:
-    """What separate, contiguous CPU tensors and their constants were like. It keeps no tensor."""
-
-    def __init__(self, tensors: tuple[torch.Tensor, ...], rest: tuple[Any, ...]) -> None:
-        # One native call compares classes, devices, dtypes, sizes and strides.
-        self._alike = torch._C._dynamo.guards.TensorGuards(
-            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-        ).check
-        self._bytes = [tensor.nbytes for tensor in tensors]
-        self._apart: list[int] = []
-        self._constants: Hashable = rest and freeze(rest)
-
-    def matches(self, tensors: tuple[Any, ...], rest: tuple[Any, ...], written: list[int]) -> bool:
-        if not self._alike(*tensors) or (rest and freeze(rest)) != self._constants:
+_SOURCE = """
+def repeat(args, kwargs):
+    global checked
+    if kwargs or keywords:
+        if [*kwargs] != keywords:
             return False
-        addresses = [*map(_address, tensors)]
-        if addresses != self._apart:
-            end = 1  # An empty tensor's address may be 0.
-            for start, size in sorted(zip(addresses, self._bytes, strict=True)):
-                if start < end:
-                    return False
-                end = start + (size or 1)
-            if any(is_borrowed(tensors[at]) for at in written):
-                return False
-            self._apart = addresses
-        return True
+        args += (*kwargs.values(),)
+    if len(args) != {length}:
+        return False
+    {arguments} = args
+    if not ({unchanged}):
+        return False
+    addresses = {addresses}
+    last = checked
+    if addresses != last[0]:
+        {places} = addresses
+        if not ({placed}):
+            return False
+        checked = last = addresses, pack({separate} *sizes)
+    increment_version(({written}))
+    run(last[1])
+    return True
+"""
+
+
+def never(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return False
+
+
+def make_repeat(
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    tensors: Sequence[torch.Tensor],
+    written: Sequence[int],
+    sizes: tuple[int, ...],
+    conditions: Sequence[Condition],
+    shortcut: Shortcut,
+) -> Repeat:
+    """For a call that starts with contiguous CPU `tensors`, apart or the very same. Keeps none."""
+    given, count = (*args, *kwargs.values()), len(tensors)
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    firsts = [addresses.index(address) for address in addresses]
+    # One native call compares classes, devices, dtypes, sizes and strides.
+    alike = torch._C._dynamo.guards.TensorGuards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    unchanged = [
+        (f"{{}}({_listed('a{}', range(count))})", alike),
+        *(_is_constant(f"a{at}", given[at]) for at in range(count, len(given))),
+        *conditions,
+        *shortcut.conditions,
+    ]
+    names = Namespace(
+        keywords=[*kwargs],
+        sizes=sizes,
+        checked=((), ()),
+        address=torch.Tensor.data_ptr,
+        increment_version=torch._C._increment_version,
+        pack=shortcut.executable.pack,
+        run=shortcut.executable.run,
+    )
+    source = _SOURCE.format(
+        length=len(given),
+        arguments=_listed("a{}", range(len(given))),
+        unchanged=names.all_of(unchanged),
+        addresses=_listed("address(a{})", range(count)),
+        places=_listed("p{}", range(count)),
+        placed=names.all_of(_lie_as_before(tensors, firsts, written)),
+        separate=_listed("p{}", sorted(set(firsts))),
+        written=_listed("a{}", written),
+    )
+    return names.define("repeat", source)
+
+
+def _listed(pattern: str, positions: Sequence[int]) -> str:
+    return " ".join(f"{pattern.format(position)}," for position in positions)
+
+
+def _is_constant(name: str, constant: object) -> Condition:
+    frozen, key = f"{{}}(({name},)) == {{}}", freeze((constant,))
+    if is_immutable(constant):
+        return f"({name} is {{}} or {frozen})", constant, freeze, key
+    return frozen, freeze, key
+
+
+def _lie_as_before(
+    tensors: Sequence[torch.Tensor], firsts: Sequence[int], written: Sequence[int]
+) -> Iterator[Condition]:
+    """Buffers that are only read may overlap as they like."""
+    yield from ((f"p{at} == p{first}",) for at, first in enumerate(firsts) if at != first)
+    for a, b in itertools.combinations(sorted(set(firsts)), 2):
+        if a in written or b in written:
+            yield f"not {{}} < p{b} - p{a} < {{}}", -tensors[b].nbytes, tensors[a].nbytes
+    yield from ((f"not {{}}(a{at})", is_borrowed) for at in written)

@@ -142,6 +142,6 @@ def test_a_measurement_can_be_watched_from_another_thread():
         running = pool.submit(executable.measure, arguments)
         while not (partial := executable.in_flight()):
             time.sleep(0.001)
-        executable._measuring[0].cancel.value = 1
+        executable._measuring.cancel.value = 1
         assert isinstance(running.exception(), KeyboardInterrupt)
     assert sum(map(len, partial.spans)) > 0 and partial.latency_us > 0

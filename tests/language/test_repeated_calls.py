@@ -1,5 +1,8 @@
 """A call like the last one takes a short cut, which must notice every difference."""
 
+import random
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
@@ -51,3 +54,45 @@ def test_a_tensor_over_read_only_pages_is_read_but_never_written(tmp_path):
     assert (out == FACTOR).all()
     with pytest.raises(pypto.error.FeError, match="`out`, but its memory is read-only"):
         flip(out, mapped)
+
+
+@dataclass(frozen=True)
+class Shifts:
+    amounts: tuple[float, ...] | list[float]
+
+
+@pypto.jit
+def shifted_sum(x: pypto.Tensor(), y: pypto.Tensor(), out: pypto.Tensor(), shifts=None, scale=1):
+    out[:] = (pypto.transpose(x, 0, 1) + y) * scale + (sum(shifts.amounts) if shifts else 0)
+
+
+def test_a_seeded_mix_of_calls_never_takes_the_wrong_short_cut():
+    rng, pool = random.Random(0), torch.zeros(5, 64)
+    editable = Shifts([1.0])
+    for _ in range(400):
+        pool.copy_(torch.randint(9, pool.shape))
+        side = rng.choice([4, 8])
+        starts = rng.choices([0, 8, 64, 128], k=3)
+        x, y, out = (pool.view(-1)[at : at + side * side].view(side, side) for at in starts)
+        shifts, scale = rng.choice([None, Shifts((2.0,)), editable]), rng.choice([1, 1, 1, 2])
+        editable.amounts[0] = rng.choice([1.0, 1.0, 3.0])
+        expected = (x.T + y) * scale + (sum(shifts.amounts) if shifts else 0)
+        named = [("x", x), ("y", y), ("out", out), ("shifts", shifts), ("scale", scale)]
+        by_position = rng.choice([2, 3, 5])
+        keywords = named[by_position:][:: rng.choice([1, -1])]
+        for _ in range(2):
+            before = pool.clone()
+            shifted_sum(*(item for _, item in named[:by_position]), **dict(keywords))
+            assert torch.equal(out, expected)
+            pool.copy_(before)
+
+
+@pytest.mark.filterwarnings("ignore:This would fail")
+def test_a_repeated_call_follows_the_back_end_in_force(monkeypatch):
+    x, out = torch.ones(40, 40), torch.zeros(40, 40)
+    for _ in range(2):
+        flip(x, out)
+    assert pypto.profile(flip, x, out).timeline.source == "estimated"
+    monkeypatch.setenv("PYPTO_BACKEND", "gpu")
+    with pytest.raises(pypto.error.FeError, match="PYPTO_BACKEND"):
+        flip(x, out)

@@ -11,6 +11,7 @@ import enum
 import functools
 import mmap
 import os
+import struct
 import weakref
 
 import numpy as np
@@ -80,7 +81,9 @@ class Context:
         words = memory[-memory.ctypes.data % LINE // WORD :][:size]
         self.address: int = words.ctypes.data
         self.header, self.workers = words[: Header.SIZE], words[Header.SIZE :].reshape(threads, -1)
-        self.header[Header.STRIDE] = stride * WORD
+        self.unwatched, self.watched = (struct.pack("2q", self.address, on) for on in (0, 1))
+        """The start of a launch's packet."""
+        self.header[Header.THREADS], self.header[Header.STRIDE] = threads, stride * WORD
         self.workers[:, Worker.CONTEXT] = self.address
         self.workers[:, Worker.ALONE] = 1
         self.workers[:, Worker.PERIOD] = INT_MAX

@@ -175,7 +175,6 @@ class KernelWriter:
             with loops.sequential(f, loop):
                 self._body(f, loop.body)
             return
-        self.unit.uses_threads = True
         iteration, count, worker = self._iteration(loop), loops.trip_count(f, loop), f.parameters[0]
         threads = f.read(f.read(worker, Worker.CONTEXT), Header.THREADS)
         parallel: Scalar = 0

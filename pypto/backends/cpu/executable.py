@@ -27,22 +27,22 @@ from pypto.ir.source import TileShape, TileSite
 # The text names no source position, so a kernel that only moved in its cell compiles nothing.
 _compile = functools.lru_cache(maxsize=64)(machine.compile_text)
 _idle: list[Context] = []
-_data_pointer = torch.Tensor.data_ptr
-_may_use_threads = runtime.HAS_OPENMP
+
+
+def _one_thread() -> int:
+    return 1
+
+
+_threads = torch.get_num_threads if runtime.HAS_OPENMP else _one_thread
 
 
 def _after_fork() -> None:
     """OpenMP would wait for threads that the child does not have."""
-    global _may_use_threads
-    _may_use_threads = False
+    global _threads
+    _threads = _one_thread
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-def thread_count() -> int:
-    """The threads that a launch from this Python thread may use."""
-    return torch.get_num_threads() if _may_use_threads else 1
 
 
 @functools.cache
@@ -65,10 +65,8 @@ class Executable:
         self._native = _compile(writer.text, target)
         self._kernel, self._enter = self._native.address(ENTRY), _entry()
         self._sites, self._probes = writer.unit.sites, writer.unit.probes
-        self._slots, self._uses_threads = writer.slots, writer.unit.uses_threads
-        self._measuring: tuple[Context, int] | None = None
-        words = len(runtime.PACKET) + len(program.buffers) + len(program.sizes)
-        self._pack = struct.Struct(f"{words}q").pack
+        self._slots = writer.slots
+        self._measuring: Context | None = None
 
     @functools.cached_property
     def code(self) -> dict[str, str]:
@@ -76,60 +74,59 @@ class Executable:
         return {"LLVM IR": self._native.optimized(), "Assembly": self._native.assembly()}
 
     def launch(self, arguments: Arguments) -> None:
-        threads = thread_count() if self._uses_threads else 1
-        context = self._context(threads)
-        self._run(context, threads, arguments)
+        self.run(self._packed(arguments))
+
+    def pack(self, *words: int) -> bytes:
+        """What `run` takes for the buffers' addresses and then the sizes."""
+        return struct.pack(f"{1 + len(words)}q", self._kernel, *words)
+
+    def run(self, packed: bytes) -> None:
+        context = self._context()
+        if status := self._enter(context.unwatched + packed):
+            self._finish(status, context, packed)
         _idle.append(context)
 
     def measure(self, arguments: Arguments) -> Measurement:
         """Launches, and records when each thread ran which tasks."""
-        threads = thread_count()
-        context = self._context(threads)
+        context = self._context()
         context.start_tracing()
-        self._measuring = context, threads
+        self._measuring = context
         try:
-            self._run(context, threads, arguments)
+            self._finish(Status.LENGTHY, context, self._packed(arguments))
         finally:
             self._measuring = None
         context.stop_tracing()
         start, end = context.header[Header.START : Header.END + 1].tolist()
-        measurement = Measurement(context.spans()[:threads], start, end)
+        measurement = Measurement(context.spans(), start, end)
         _idle.append(context)
         return measurement
 
     def in_flight(self) -> Measurement | None:
         """The spans so far of a `measure` in another thread. Their task numbers are provisional."""
-        measuring = self._measuring
-        if not measuring:
+        context = self._measuring
+        if not context:
             return None
-        context, threads = measuring
-        spans, start = context.spans()[:threads], int(context.header[Header.START])
-        if self._measuring is not measuring or not any(map(len, spans)):
+        spans, start = context.spans(), int(context.header[Header.START])
+        if self._measuring is not context or not any(map(len, spans)):
             return None
         return Measurement(spans, start, time.clock_gettime_ns(time.CLOCK_MONOTONIC))
 
-    def _context(self, threads: int) -> Context:
+    def _packed(self, arguments: Arguments) -> bytes:
+        return self.pack(*map(torch.Tensor.data_ptr, arguments.memory), *arguments.sizes)
+
+    def _context(self) -> Context:
         """One that no other launch is using. After a failure it is dropped, memory and all."""
         try:
             context = _idle.pop()
         except IndexError:
-            return Context(threads, self._slots)
-        if context.threads < threads or context.slots < self._slots:
-            return Context(max(threads, context.threads), max(self._slots, context.slots))
+            return Context(_threads(), self._slots)
+        if context.threads != _threads() or context.slots < self._slots:
+            return Context(_threads(), max(self._slots, context.slots))
         return context
 
-    def _run(self, context: Context, threads: int, arguments: Arguments) -> None:
-        memory, sizes = arguments
-        packet = self._pack(
-            context.address, self._kernel, threads, 0, *map(_data_pointer, memory), *sizes
-        )
-        status = self._enter(packet)
-        if not status:
-            return
+    def _finish(self, status: int, context: Context, packed: bytes) -> None:
         if status == Status.LENGTHY:
-            addresses = map(_data_pointer, memory)
-            packet = self._pack(context.address, self._kernel, threads, 1, *addresses, *sizes)
-            status = self._run_watched(context, packet)
+            status = self._run_watched(context, context.watched + packed)
         if status:
             context.free_memory()
         if status == Status.FAILED:

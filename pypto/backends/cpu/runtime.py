@@ -30,7 +30,7 @@ from pypto.ir.scalars import (
     select,
 )
 
-PACKET = ("context", "kernel", "threads", "whether interrupts are watched")
+PACKET = ("context", "whether interrupts are watched", "kernel")
 CHUNKS_PER_THREAD = 32
 SPANS_PER_DOUBLING = 256
 """After this many spans on a lane, each covers twice the tasks: timing stays cheap and bounded."""
@@ -236,10 +236,9 @@ def spread(
 @_core
 def enter(f: Function, packet: Scalar) -> Scalar:
     """Runs a kernel. The packet's words are `PACKET`, then the kernel's arguments."""
-    header, kernel, threads, watched = (f.read(packet, n) for n in range(len(PACKET)))
+    header, watched, kernel = (f.read(packet, n) for n in range(len(PACKET)))
     worker = header + Header.SIZE * WORD
-    f.write(header, Header.THREADS, threads)
-    f.write(worker, Worker.ALONE, less(threads, 2))
+    f.write(worker, Worker.ALONE, less(f.read(header, Header.THREADS), 2))
     mark(f, worker)
     f.write(header, Header.START, f.read(worker, Worker.SINCE))
     status = f.call(kernel, worker, packet + len(PACKET) * WORD, watched)

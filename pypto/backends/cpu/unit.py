@@ -40,7 +40,6 @@ class Unit:
         self.module = Module()
         self.addresses: dict[Buffer, Var] = defaultdict(lambda: Var("address"))
         self.sites: list[Site] = []
-        self.uses_threads = False
         self.probes: list[Probe] = []
 
     def closure(self, stem: str, f: Function, result: Scalar = 0) -> Closure:
@@ -57,7 +56,6 @@ class Unit:
             runtime.mark.link(self.module)
             runtime.count_tasks(f, f.parameters[0], 1)
             return
-        self.uses_threads |= parallel != 0
         function, captured = f.address_of(closure.name), f.outgoing(closure.captured)
         spread = runtime.spread.link(self.module)
         status = spread(f, f.parameters[0], function, captured, count, tasks_each, parallel)
