@@ -56,14 +56,9 @@ def make_repeat(
 ) -> Repeat:
     """For a call that starts with contiguous CPU `tensors`, apart or the very same. Keeps none."""
     given, count = (*args, *kwargs.values()), len(tensors)
-    addresses = [tensor.data_ptr() for tensor in tensors]
-    firsts = [addresses.index(address) for address in addresses]
-    # One native call compares classes, devices, dtypes, sizes and strides.
-    alike = torch._C._dynamo.guards.TensorGuards(
-        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-    ).check
+    firsts = _firsts([tensor.data_ptr() for tensor in tensors])
     unchanged = [
-        (f"{{}}({_listed('a{}', range(count))})", alike),
+        *_are_alike(tensors),
         *(_is_constant(f"a{at}", given[at]) for at in range(count, len(given))),
         *conditions,
         *shortcut.conditions,
@@ -92,6 +87,21 @@ def make_repeat(
 
 def _listed(pattern: str, positions: Sequence[int]) -> str:
     return " ".join(f"{pattern.format(position)}," for position in positions)
+
+
+def _firsts(items: Sequence[int]) -> list[int]:
+    return [items.index(item) for item in items]
+
+
+def _are_alike(tensors: Sequence[torch.Tensor]) -> Iterator[Condition]:
+    """One native call compares classes, devices, dtypes, sizes and strides, of distinct objects."""
+    firsts = _firsts([id(tensor) for tensor in tensors])
+    distinct = sorted(set(firsts))
+    guards = torch._C._dynamo.guards.TensorGuards(
+        *(tensors[at] for at in distinct), dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
+    yield f"{{}}({_listed('a{}', distinct)})", guards.check
+    yield from ((f"a{at} is a{first}",) for at, first in enumerate(firsts) if at != first)
 
 
 def _is_constant(name: str, constant: object) -> Condition:

@@ -96,3 +96,21 @@ def test_a_repeated_call_follows_the_back_end_in_force(monkeypatch):
     monkeypatch.setenv("PYPTO_BACKEND", "gpu")
     with pytest.raises(pypto.error.FeError, match="PYPTO_BACKEND"):
         flip(x, out)
+
+
+def test_calls_that_come_round_again_bind_no_arguments(monkeypatch):
+    x, y, small = torch.ones(8, 8), torch.ones(8, 8), torch.ones(3, 4, 4)
+    calls = [
+        lambda: shifted_sum(x, y, torch.zeros(8, 8)),
+        lambda: shifted_sum(x, y, y),
+        lambda: shifted_sum(x, y, y.view(8, 8)),
+        lambda: shifted_sum(*small, Shifts([1.0])),
+        lambda: shifted_sum(x, y=y, out=torch.zeros(8, 8), scale=2),
+    ]
+    shifted_sum._kernel_module_cache.clear()
+    for call in calls:
+        call()
+    monkeypatch.setattr(pypto.frontend.kernel, "bind", None)
+    for call in calls:
+        call()
+    assert y.max() > 1
