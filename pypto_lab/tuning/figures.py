@@ -121,14 +121,15 @@ def _axis(title: str, values: Sequence[float], logarithmic: bool = True) -> Json
 
 def _figure(title: str, data: list[Json], **layout: Any) -> Figure:
     plain = {
-        "title": {"text": _escape(title), "font": {"size": 14}, "x": 0.02},
+        # The title stays at the top, above a legend that takes two rows in a narrow figure.
+        "title": {"text": _escape(title), "font": {"size": 14}, "x": 0.02, "y": 0.96},
         "template": {},
         "font": {"color": _INK},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "hovermode": "closest",
         "height": 380,
-        "margin": {"l": 60, "r": 20, "t": 70, "b": 50},
+        "margin": {"l": 60, "r": 20, "t": 80, "b": 50},
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
     }
     return Figure(data=data, layout=plain | layout)

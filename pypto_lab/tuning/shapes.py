@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from pypto.chips import Chip
-from pypto.compiler.ascend.tiles import Product, deciding_ops, matmul_of, round_up, tiled_value
+from pypto.compiler.ascend.tiles import Product, deciding_ops, matmul_of, tiled_value
 from pypto.ir.program import Block
+from pypto.ir.sizes import round_up
 from pypto.ir.source import CubeTile, TileShape, TileSite
 
 Shapes = dict[TileShape, int]

@@ -93,7 +93,10 @@ def _key(run: Run, key: Any) -> TileSite | str:
 
 
 def _setting(key: TileSite | str, value: Any) -> Any:
-    return tile_shape(key, value) if isinstance(key, TileSite) else value
+    if isinstance(key, TileSite):
+        return tile_shape(key, value)
+    # An element of `np.arange` or `torch.arange` is no knob until it is Python's own number.
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def dimensions(run: Run, space: Space | None) -> list[Dimension]:
@@ -116,7 +119,7 @@ def dimensions(run: Run, space: Space | None) -> list[Dimension]:
                 found.append(Dimension([{key: _setting(key, value)} for value in values]))
             else:
                 raise FeError(f"`space` needs a list of values for {given!r}, not {values!r}.")
-    elif all(isinstance(config, Mapping) for config in space):
+    elif isinstance(space, Sequence) and all(isinstance(config, Mapping) for config in space):
         keyed = ({_key(run, key): value for key, value in config.items()} for config in space)
         found.append(Dimension([{key: _setting(key, x) for key, x in c.items()} for c in keyed]))
     if not found or not all(dimension.options for dimension in found):

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import plotly.graph_objects
 import pytest
 import torch
@@ -147,6 +148,13 @@ def test_knobs_and_sites_together():
     assert tried == {(32, 16), (32, 2), (32, 32), (128, 2), (128, 32)}
 
 
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_values_from_an_array_stay_knobs(array):
+    found = tune(layer, *layer_arguments(), space={"config.rows": array([32, 64, 128])})
+    assert {one.run.knobs["config.rows"] for one in found.candidates} == {32, 64, 128}
+    assert found.figure()["layout"]["xaxis"]["title"]["text"] == "config.rows"
+
+
 def test_meta_tensors_and_runs_can_be_tuned():
     x = torch.empty(512, 512, device="meta")
     found = tune(
@@ -164,6 +172,7 @@ def test_meta_tensors_and_runs_can_be_tuned():
         ({"space": {"factor": 3}}, "needs a list of values"),
         ({"space": {0: []}}, "not empty"),
         ({"space": [(8, 64)]}, "list of configs"),
+        ({"space": 8}, "list of configs"),
         ({"budget_s": 0}, "above 0"),
         ({"backend": "gpu"}, "not 'gpu'"),
     ],
