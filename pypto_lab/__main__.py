@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shutil
 import sys
 from pathlib import Path
 
@@ -22,26 +23,32 @@ def report(arguments: argparse.Namespace) -> None:
 def refresh(arguments: argparse.Namespace) -> None:
     # These come with JupyterLab, which a report does not need.
     import nbformat
+    from jupyter_client.kernelspec import NoSuchKernel
     from nbclient import NotebookClient
-    from nbclient.exceptions import CellExecutionError
+    from nbclient.exceptions import CellExecutionError, DeadKernelError
 
     for path in arguments.notebooks:
-        notebook = nbformat.read(path, as_version=4)
+        try:
+            notebook = nbformat.read(path, as_version=4)
+        except (ValueError, nbformat.ValidationError) as error:
+            sys.exit(f"{path} is not a notebook. {error}")
         client = NotebookClient(
             notebook, store_widget_state=False, record_timing=False, coalesce_streams=True
         )
         try:
             client.execute(cwd=str(path.parent))
-        except CellExecutionError as error:
-            sys.exit(f"{path} was left as it was, because a cell failed.\n{error}")
+        except (CellExecutionError, DeadKernelError, NoSuchKernel) as error:
+            sys.exit(f"{path} was left as it was, because it did not run to its end.\n{error}")
         notebook.metadata.pop("widgets", None)
         for cell in notebook.cells:
             for output in cell.get("outputs", ()):
                 output.get("data", {}).pop(_WIDGET, None)
         # A notebook is never left half written.
-        draft = path.with_name(f".{path.name}.tmp")
+        target = path.resolve()
+        draft = target.with_name(f".{target.name}.tmp")
         nbformat.write(notebook, draft)
-        draft.replace(path)
+        shutil.copymode(target, draft)
+        draft.replace(target)
         print(path)
 
 
