@@ -6,11 +6,12 @@ READY := .venv/.ready
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.txt -e .
+	$(BIN)/pip install -r requirements.txt -e .
 	touch $@
 
+# With .venv on PATH, JupyterLab's terminals and `!` commands use it too.
 lab: $(READY)
-	$(BIN)/jupyter lab --allow-root --LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb $(LAB_FLAGS)
+	. $(BIN)/activate && jupyter lab --allow-root --LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb $(LAB_FLAGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not full"
