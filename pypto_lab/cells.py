@@ -111,7 +111,7 @@ def run_body(shell: InteractiveShell, header: str, body: str) -> Any:
     except SyntaxError as error:
         # IPython would show a SyntaxError raised from here under all of the magic's frames.
         place = Source(name, error.lineno or 1, "<module>")
-        raise ParserError(f"{type(error).__name__}: {error.msg}", place) from None
+        raise ParserError(f"SyntaxError: {error.msg}", place) from None
     try:
         exec(statements, shell.user_global_ns, shell.user_ns)
         value = eval(final, shell.user_global_ns, shell.user_ns)

@@ -14,7 +14,7 @@ from IPython.display import display
 from pypto.ir.errors import PyptoError
 from pypto.runs.run import Run
 from pypto_lab import cells, picture
-from pypto_lab.session import Launch, Session
+from pypto_lab.session import Launch, Session, require_run
 from pypto_lab.summary import summarise
 from pypto_lab.tuning import Sweep
 from pypto_lab.widget import Workbench
@@ -60,14 +60,6 @@ def _present(session: Session, summary: str, static: bool) -> None:
     save_picture(session)
 
 
-def _require_run(function: str, value: object) -> None:
-    if not isinstance(value, Run):
-        raise TypeError(
-            f"{function} takes a Run, not {type(value).__name__}. Get one from `pypto.profile`, "
-            "`pypto.load_run` or `%%pypto -o NAME`."
-        )
-
-
 def show(subject: Run | Sweep, *, view: str = "all", static: bool = False) -> None:
     """Shows a Run or a tuning sweep below the cell.
 
@@ -78,7 +70,7 @@ def show(subject: Run | Sweep, *, view: str = "all", static: bool = False) -> No
         session.load_sweep(subject)
         _present(session, summarise_sweep(subject), static)
     else:
-        _require_run("show", subject)
+        require_run("show", subject)
         session.load([Launch(subject)])
         _present(session, summarise(Launch(subject)), static)
 
@@ -86,7 +78,7 @@ def show(subject: Run | Sweep, *, view: str = "all", static: bool = False) -> No
 def compare(before: Run, after: Run, *, static: bool = False) -> None:
     """Shows two Runs on one time axis, and their difference by source line."""
     for run in (before, after):
-        _require_run("compare", run)
+        require_run("compare", run)
     session = Session("timeline", baseline=before)
     session.load([Launch(after)])
     summary = f"before: {summarise(Launch(before))}\nafter:  {summarise(Launch(after))}"

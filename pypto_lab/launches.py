@@ -22,7 +22,7 @@ _INPUT_BYTES = 256 * 2**20
 
 
 def _versions(tensors: list[torch.Tensor]) -> list[int]:
-    """torch's counts of writes to each tensor."""
+    """torch's counts of writes to each tensor. In inference mode it keeps none."""
     return [tensor._version for tensor in tensors if not tensor.is_inference()]
 
 
@@ -48,7 +48,8 @@ class Reference(NamedTuple):
             versions = _versions(tensors)
             returned = function(*bound.args, **bound.kwargs)
             mismatches = compare_values(before, after)
-            if mismatches and isinstance(returned, torch.Tensor) and versions == _versions(tensors):
+            wrote_nothing = len(versions) == len(tensors) and versions == _versions(tensors)
+            if mismatches and isinstance(returned, torch.Tensor) and wrote_nothing:
                 raise UsageError(
                     f"--check {self.name} returned a tensor and wrote nothing. Like a kernel, it "
                     f"must write into its arguments: `{list(before)[-1]}[:] = ...`."
@@ -99,6 +100,10 @@ class LaunchLog:
             or sum(x.run.inputs.bytes for x in others if x.run.inputs) > _INPUT_BYTES
         ):
             del others[len(others) // 2]
+
+    def telling(self) -> list[Launch]:
+        """For each kernel, its first launch to fail, or else its last."""
+        return list((self.latest | self.failed).values())
 
     def kept(self) -> list[Launch]:
         every = (*self._others, *self.latest.copy().values(), *self.failed.copy().values())

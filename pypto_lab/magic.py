@@ -109,9 +109,9 @@ class PyptoMagics(Magics):
             return
         if name:
             self.shell.user_ns[name] = launches[-1].run
-        for kernel, launch in log.latest.items():
-            print(summarise(log.failed.get(kernel, launch), log.counts[kernel]))
-            if error := log.errors.get(kernel):
+        for launch in log.telling():
+            print(summarise(launch, log.counts[launch.run.name]))
+            if error := log.errors.get(launch.run.name):
                 print(f"  not checked: the reference raised {type(error).__name__}")
         session.load(launches)
         try:

@@ -18,6 +18,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pypto_lab.session import Session
 from pypto_lab.tuning import Sweep
 from pypto_lab.views import Json
+from pypto_lab.views.wrong import Wrong
 from pypto_lab.wire import STATIC
 
 WIDTH = 957
@@ -106,7 +107,7 @@ def _draw_grid(
     dy, dx = h / span[0], min(w, max(14, 4 * h * (span[1] / span[0]) ** 0.5)) / span[1]
     panel.box(x, y, shape[1] * dx, shape[0] * dy, _SHADE)
     corners = {tuple(offsets[at, axes]): at for at in entries[:: len(entries) // _MOST_TILES + 1]}
-    for (top, left), _ in corners.items():
+    for top, left in corners:
         panel.box(x + left * dx, y + top * dy, tile[1] * dx, tile[0] * dy, _LINE)
     for (top, left), entry in corners.items():
         rows, columns = grid["extent"][entry, axes]
@@ -232,12 +233,19 @@ def _code(session: Session, scene: Json) -> _Panel:
     return panel
 
 
-def _tuning(sweep: Sweep) -> _Panel:
-    lines = [*str(sweep).splitlines(), "", *map(repr, sweep.ranking[:5])]
-    panel = _Panel("TUNING", WIDTH, 36 + _ROW * len(lines))
+def _words(title: str, lines: list[str]) -> _Panel:
+    panel = _Panel(title, WIDTH, 36 + _ROW * len(lines))
     for at, line in enumerate(lines):
         panel.text(10, 28 + at * _ROW, line)
     return panel
+
+
+def _tuning(sweep: Sweep) -> _Panel:
+    return _words("TUNING", [*str(sweep).splitlines(), "", *map(repr, sweep.ranking[:5])])
+
+
+def _wrong_values(wrong: Wrong) -> _Panel:
+    return _words(f"CHECK FAILED: {wrong}", list(wrong.examples.values()))
 
 
 def draw(session: Session) -> bytes:
@@ -251,20 +259,16 @@ def draw(session: Session) -> bytes:
     halves += [_tiles] if has_tasks and has_code and wants("tiles") else []
     halves += [_topology] if has_tasks and wants("topology") else []
     widths = (567, WIDTH - 567) if len(halves) == 2 else (WIDTH,)
-    rows = (
-        [[half(session, scene, w) for half, w in zip(halves, widths, strict=True)]]
-        if halves
-        else []
-    )
-    rows += (
-        [[panel] for panel in _timelines(session, scene)]
-        if wants("timeline") or not (rows or has_code)
-        else []
-    )
-    rows += [[_code(session, scene)]] if has_code and (wants("ir") or not rows) else []
 
-    if session.sweep:
-        rows.insert(0, [_tuning(session.sweep)])
+    rows = [[_tuning(session.sweep)]] if session.sweep else []
+    rows += [[_wrong_values(wrong)] for wrong in session.current.wrong or ()]
+    if halves:
+        rows.append([half(session, scene, w) for half, w in zip(halves, widths, strict=True)])
+    # A view that this run lacks gives way to one that it has.
+    if wants("timeline") or not (halves or has_code):
+        rows += [[panel] for panel in _timelines(session, scene)]
+    if has_code and (wants("ir") or not (halves or wants("timeline"))):
+        rows.append([_code(session, scene)])
 
     height = sum(row[0].image.height for row in rows)
     page, y = Image.new("RGB", (round(WIDTH * _SCALE), height), "white"), 0

@@ -36,9 +36,8 @@ def so_far(stage: Stage, run: Run) -> Run:
         if run.backend == "sim":
             return run
         parts.update(executable=run.executable, plan=run.plan, topology=run.topology)
-        in_flight = getattr(
-            run.executable, "in_flight", None
-        )  # A card tells nothing until it ends.
+        # A card tells nothing until it ends.
+        in_flight = getattr(run.executable, "in_flight", None)
         if in_flight and (measurement := in_flight()):
             parts["timeline"] = measurement.timeline(run.topology)
     return replace(run).knowing(**parts)

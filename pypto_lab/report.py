@@ -14,7 +14,7 @@ from pathlib import Path
 from pypto.ir.errors import PyptoError
 from pypto.runs.run import Run
 from pypto_lab import wire
-from pypto_lab.session import Launch, Session
+from pypto_lab.session import Launch, Session, require_run
 from pypto_lab.views import Json
 
 _OPTIONAL_BYTES = 48 * 2**20
@@ -55,6 +55,7 @@ def _answers(session: Session) -> dict[str, Json]:
 
 def write_report(run: Run, path: str | os.PathLike[str]) -> Path:
     """Writes the Run's views as one interactive page that needs no kernel and no network."""
+    require_run("write_report", run)
     session = Session()
     session.load([Launch(run)])
     contents = {"loader": wire.LOADER, "code": wire.code(), "answers": _answers(session)}
@@ -63,6 +64,6 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> Path:
     page = template.substitute(
         title=html.escape(run.name), contents=base64.b64encode(packed).decode()
     )
-    path = Path(path)
+    path = Path(path).expanduser()
     path.write_text(page, "utf-8")
     return path

@@ -34,6 +34,14 @@ def request(method: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def require_run(function: str, value: object) -> None:
+    if not isinstance(value, Run):
+        raise TypeError(
+            f"{function} takes a Run, not {type(value).__name__}. Get one from `pypto.profile`, "
+            "`pypto.load_run` or `%%pypto -o NAME`."
+        )
+
+
 class Launch(NamedTuple):
     run: Run
     number: int = 1

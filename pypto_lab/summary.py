@@ -39,6 +39,6 @@ def summarise(launch: Launch, launches: int = 1) -> str:
         facts.append("check FAILED" if wrong else "check passed")
     chip = f" {run.arch}" if run.arch and run.backend != "cpu" else ""
     title = f"{run.name} on {run.backend}{chip}"
-    details = [f"{x}; {next(iter(x.examples.values()))}" for x in wrong or ()]
+    details = [x.gist for x in wrong or ()]
     details += map(str, run.diagnostics.errors)
     return "\n  ".join([f"{title}: {', '.join(facts)}" if facts else title, *details])

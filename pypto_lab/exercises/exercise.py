@@ -17,7 +17,6 @@ from pypto.frontend.recording import record
 from pypto.ir.errors import FeError
 from pypto_lab.launches import LaunchLog, Reference
 from pypto_lab.session import Launch
-from pypto_lab.views.wrong import Wrong
 
 ARCH = "DAV_2201"
 # A goal follows the solution's estimate, so it stays within reach when the model changes.
@@ -34,13 +33,6 @@ class Marks(NamedTuple):
     def __str__(self) -> str:
         lines = (textwrap.fill(line, 96, subsequent_indent=" " * 12) for line in self.lines)
         return "\n  ".join(["not yet" if self.failed else "solved!", *lines])
-
-
-def _fault(wrong: Wrong) -> str:
-    # A share, as the count of elements just over the tolerance differs between processors.
-    percent = 100 * wrong.total / math.prod(wrong.shape)
-    example = next(iter(wrong.examples.values()))
-    return f"✗ values  {percent:.3g}% of {wrong.name} is wrong: {example}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +58,8 @@ class Exercise:
         for case in self.cases:
             launch = self._launch(kernel, case)
             if launch.wrong:
-                return Marks("values", launch, (*map(_fault, launch.wrong), hint))
+                faults = (f"✗ values  {wrong.gist}" for wrong in launch.wrong)
+                return Marks("values", launch, (*faults, hint))
             launches.append(launch)
         passed = ["✓ values  match torch"]
 

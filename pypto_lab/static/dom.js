@@ -50,7 +50,8 @@ export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.01 ? 1 : 0)}%`;
 export const shape = (sizes) => sizes.join("×");
-export const number = (value) => String(Number(value.toPrecision(4)));
+export const number = (value) =>
+  String(Number.isSafeInteger(value) ? value : Number(value.toPrecision(4)));
 
 function scaled(value, step, units) {
   let unit = 0;

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pypto.ir import primitives as prim
 from pypto.ir.program import Block, Op
@@ -19,6 +20,12 @@ from pypto_lab.views.source import SourceLines
 
 _MARKS = 20_000
 _EXAMPLES = 3
+
+
+def _number(element: torch.Tensor) -> str:
+    """With digits enough to show any difference that fails a check."""
+    is_short = element.is_floating_point() and element.dtype != torch.float64
+    return f"{element.item():.5g}" if is_short else str(element.item())
 
 
 class Wrong(NamedTuple):
@@ -39,9 +46,18 @@ class Wrong(NamedTuple):
         examples = {}
         for position in flat[np.linspace(0, len(flat) - 1, _EXAMPLES).astype(int)].tolist():
             at = tuple(map(int, np.unravel_index(position, shape)))
-            actual, expected = mismatch.actual[at].item(), mismatch.expected[at].item()
-            examples[position] = f"{mismatch.name}{list(at)} is {actual:.5g}, not {expected:.5g}"
+            actual, expected = _number(mismatch.actual[at]), _number(mismatch.expected[at])
+            examples[position] = f"{mismatch.name}{list(at)} is {actual}, not {expected}"
         return Wrong(mismatch.name, shape, len(flat), flat[:: -(-len(flat) // _MARKS)], examples)
+
+    @property
+    def gist(self) -> str:
+        """For printing: the exact count and the values' last digits differ between processors."""
+        percent = np.format_float_positional(
+            100 * self.total / np.prod(self.shape), precision=2, fractional=False, trim="-"
+        )
+        first = [int(index) for index in np.unravel_index(self.flat[0], self.shape)]
+        return f"about {percent}% of {self.name} is wrong, first at {self.name}{first}"
 
     def __str__(self) -> str:
         return f"{self.total:,} of {np.prod(self.shape):,} elements of {self.name} are wrong"

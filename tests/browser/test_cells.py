@@ -45,6 +45,16 @@ def test_wrong_elements_lead_to_their_task_and_line(lab):
     expect(bench.canvas("tiles")).not_to_have_attribute("aria-label", re.compile("wrong"))
 
 
+def test_a_heat_map_does_not_round_integers(lab):
+    cell = lab.run(
+        f"%%pypto{ADD.format(tile='8, 64')}\n"
+        "x = torch.full((8, 64), 1234567, dtype=torch.int32)\nadd(x, torch.empty_like(x))"
+    )
+    bench = lab.workbench(cell)
+    bench.press("Values")
+    bench.drew("tiles", re.compile("1234567 … 1234567; out .* 1234568 … 1234568"))
+
+
 def test_launches_follow_one_another_on_the_timeline(lab):
     cell = lab.run(
         f"%%pypto{ADD.format(tile='8, 64')}\n"

@@ -67,9 +67,23 @@ def test_a_failed_check_names_an_element_and_outlasts_later_launches(cell):
     loop = "for n in range(50):\n    scale(x, out, 9 if n == 20 else 2)"
     done = cell(f"%%pypto --backend cpu --check usually\n{loop}")
     assert done.stdout == (
-        "scale on cpu: launch 21, check FAILED\n"
-        "  1,279 of 1,280 elements of out are wrong; out[0, 1] is 9, not 2\n"
+        "scale on cpu: launch 21, check FAILED\n  about 100% of out is wrong, first at out[0, 1]\n"
     )
+
+
+def test_a_failed_check_outlasts_later_kernels(cell):
+    names = [f"kernel{n}" for n in range(14)]
+    cell("".join(KERNEL.replace("scale", name) for name in names))
+    calls = [f"{name}(x, out, {9 if name == names[0] else 2})" for name in names]
+    cell("def twice(x, out):\n    out[:] = x * 2")
+    done = cell("\n".join(["%%pypto --static --backend cpu --check twice", *calls]))
+    assert "kernel0 on cpu: check FAILED" in done.stdout
+
+
+def test_a_reference_may_return_what_it_wrote_in_inference_mode(cell):
+    cell(f"{KERNEL}writes = lambda x, out: out.copy_(x * 3)")
+    done = cell("%%pypto --static --check writes\nwith torch.inference_mode():\n    scale(x, out)")
+    assert done.error is None and "check FAILED" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 
 import pypto
 from pypto.ir.errors import PyptoError
+from pypto.runs.checking import compare_values
 from pypto_lab import picture, show, wire, write_report
 from pypto_lab.__main__ import main
 from pypto_lab.session import Launch, Session
+from pypto_lab.summary import summarise
+from pypto_lab.views.wrong import Wrong
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +153,32 @@ def test_a_retiled_call_says_so_in_the_source():
     assert any(row["text"].endswith("shapes(4, 32)  # now 8, 32") for row in scene["source"])
 
 
+def failed(run, expected, actual):
+    mismatches = compare_values({"out": expected}, {"out": actual})
+    return Launch(run, wrong=tuple(map(Wrong.of, mismatches)))
+
+
+def test_what_differs_between_processors_is_in_the_picture_and_not_the_summary():
+    run, expected = rows_session().current.run, torch.ones_like(X)
+    here, there = expected.clone(), expected.clone()
+    here[5:], there[5:] = 1.23454, 1.23456
+    here[9, 9], there[9, 9] = 1.00199, 1.00201  # Either side of the tolerance.
+    launches = [failed(run, expected, actual) for actual in (here, there)]
+    assert [launch.wrong[0].total for launch in launches] == [767, 768]
+    (summary,) = set(map(summarise, launches))
+    assert summary.endswith("check FAILED\n  about 76% of out is wrong, first at out[5, 0]")
+    sessions = Session("timeline"), Session("timeline")
+    for session, launch in zip(sessions, launches, strict=True):
+        session.load([launch])
+    assert picture.draw(sessions[0]) != picture.draw(sessions[1])
+
+
+@pytest.mark.parametrize(("expected", "actual"), [(1234567, 1234568), (1.0, 1.000001)])
+def test_a_wrong_element_never_reads_like_the_right_one(expected, actual):
+    (wrong,) = failed(None, *torch.from_numpy(np.array([[expected], [actual]]))).wrong
+    assert wrong.examples == {0: f"out[0] is {actual}, not {expected}"}
+
+
 def test_a_script_gets_the_summary_alone(capsys):
     show(rows_session().current.run)
     summary, hint = capsys.readouterr().out.splitlines()
@@ -189,6 +218,11 @@ def test_report_of_a_saved_run(tmp_path, monkeypatch, kept):
 def test_a_name_stays_text_in_a_report(tmp_path):
     run = dataclasses.replace(rows_session().current.run, name="</title><script>alert(1)")
     assert "<script>alert" not in write_report(run, tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_report_needs_a_run(tmp_path):
+    with pytest.raises(TypeError, match="write_report takes a Run, not str"):
+        write_report("folder", tmp_path / "report.html")
 
 
 def test_report_of_a_folder_with_no_run(tmp_path, monkeypatch):
