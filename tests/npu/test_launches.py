@@ -100,6 +100,33 @@ def test_an_unsupported_operation_writes_nothing(card):
     assert out.eq(1).all() and card.launches == 0
 
 
+def test_a_launch_that_the_runtime_refuses_is_an_error(card):
+    kernel, x, out = fresh(kernels.double), integers(9, 40), torch.ones(9, 40)
+    with pypto.backend("npu"):
+        for _ in ("compared with the CPU", "not compared"):
+            card.refusal = 507_000
+            with pytest.raises(PyptoRtError, match=r"did not launch mul.*error 507000") as raised:
+                kernel(x, out)
+            assert raised.value.source.file == kernels.__file__
+            card.refusal = 0
+            kernel(x, out.zero_())
+            assert torch.equal(out, x * 2)
+
+
+@pytest.mark.parametrize("overlap", [lambda x: x[:40].expand(9, 40), lambda x: x.unfold(0, 40, 3)])
+def test_rows_that_overlap_in_shared_memory(arch, card, overlap):
+    @pypto.jit
+    def kernel(rows: pypto.Tensor(), x: pypto.Tensor(), out: pypto.Tensor()):
+        pypto.set_vec_tile_shapes(8, 32)
+        out[:] = rows * 2 + x[0:40]
+
+    x, out = integers(64), torch.ones(9, 40)
+    expected = overlap(x) * 2 + x[:40]
+    with pypto.backend("npu"):
+        kernel(overlap(x), x, out)
+    assert torch.equal(out, expected)
+
+
 @pytest.fixture
 def miscompiling(monkeypatch):
     build = tools.compile_library

@@ -27,8 +27,8 @@ def planned(kernel, *args, chip=CHIP):
     return npu.plan_for(program, chip), arguments
 
 
-def scheduled(kernel, *args):
-    plan, arguments = planned(kernel, *args)
+def scheduled(kernel, *args, chip=CHIP):
+    plan, arguments = planned(kernel, *args, chip=chip)
     topology = build_topology(plan, arguments)
     return topology, schedule.make_schedule(topology, lowering.lower(plan).kernels)
 
@@ -148,8 +148,41 @@ def test_rows_too_far_apart_for_the_cube_are_refused():
         pypto.set_cube_tile_shapes([16, 16], [32, 32], [16, 16])
         out[:] = pypto.matmul(a[0:16, 0:32], b, pypto.DT_FP32)
 
-    with pytest.raises(PyptoRtError, match="rows are 70,000 elements apart"):
+    with pytest.raises(PyptoRtError, match="rows of `a` are 70,000 elements apart"):
         scheduled(product, torch.ones(16, 70_000), torch.ones(32, 16), torch.ones(16, 16))
+
+
+Matrix = pypto.Tensor([pypto.DYNAMIC, pypto.DYNAMIC])
+
+
+@pypto.jit
+def corner(x: Matrix, out: Matrix, rows=2):
+    pypto.set_vec_tile_shapes(rows, 32)
+    out[0:2, 0:32] = x[0:2, 0:32]
+
+
+@pytest.mark.parametrize("dtype, most", [(torch.float32, 2**30 - 1), (torch.int8, 2**31 - 1)])
+@pytest.mark.parametrize("wide", ["x", "out"])
+def test_rows_too_far_apart_for_32_bits_are_refused(arch, dtype, most, wide):
+    def tasks(width, rows):
+        widths = {"x": 32, "out": 32, wide: width}.values()
+        tensors = (torch.empty(2, n, dtype=dtype, device="meta") for n in widths)
+        return len(scheduled(corner, *tensors, rows, chip=get_chip(arch))[1].order)
+
+    assert (tasks(most, rows=2), tasks(most + 1, rows=1)) == (1, 2)
+    with pytest.raises(PyptoRtError, match=f"rows of `{wide}` are {most + 1:,} elements apart"):
+        tasks(most + 1, rows=2)
+
+
+def test_a_product_is_not_stored_in_rows_too_far_apart(arch):
+    @pypto.jit
+    def product(a: pypto.Tensor(), out: pypto.Tensor()):
+        pypto.set_cube_tile_shapes([16, 16], [16, 16], [16, 16])
+        out[0:16, 0:16] = pypto.matmul(a, a, pypto.DT_FP32)
+
+    a, out = (torch.empty(16, width, device="meta") for width in (16, 2**31))
+    with pytest.raises(PyptoRtError, match="rows of `out` are 2,147,483,648 elements apart"):
+        scheduled(product, a, out, chip=get_chip(arch))
 
 
 def test_names_from_the_users_code_stay_inside_identifiers():

@@ -145,6 +145,14 @@ def test_a_partial_installation_names_the_missing_part(home, path, message):
         tools.compile_library("source", A3, "vector")
 
 
+@pytest.mark.parametrize("version", ["0.79", "0.81", "0.80rc1"])
+def test_another_release_of_ptoas_is_refused(monkeypatch, version):
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
+    monkeypatch.setattr(tools.shutil, "which", lambda name, path: name)
+    with pytest.raises(tools.Missing, match=f"ptoas is {version}.*pip install ptoas==0.80"):
+        tools.find_ptoas()
+
+
 def test_a_first_generation_card_is_refused_by_name(monkeypatch):
     card.plug_in(monkeypatch, "DAV_1001")
     with pytest.raises(PyptoRtError, match="no code for the Ascend910A"):

@@ -1,6 +1,7 @@
 """ptoas accepts the kernels, and their C++, built for the host, gives the interpreter's values."""
 
 import pytest
+import torch
 
 import pypto
 from pypto_lab.gallery import EXAMPLES
@@ -32,3 +33,19 @@ def test_gallery(arch, card, name):
         example.kernel(*arguments)
     assert card.launches
     example.check(arguments, expected)
+
+
+@pytest.mark.parametrize(
+    "image, kernel, groups", [((21,), (3,), 1), ((9, 21), (3, 2), 1), ((9, 21), (3, 2), 4)]
+)
+def test_convolution_reads_patches_that_overlap(arch, card, image, kernel, groups):
+    @pypto.jit
+    def convolve(x: pypto.Tensor(), w: pypto.Tensor(), out: pypto.Tensor()):
+        pypto.set_vec_tile_shapes(*(2, 4, 8, 32)[-len(x.shape) :])
+        ones = [1] * len(image)
+        out[:] = pypto.conv(x, w, pypto.DT_FP32, ones, ones * 2, ones, groups=groups)
+
+    x = torch.randint(-4, 5, (2, 4, *image)).float()
+    w = torch.randint(-4, 5, (4, 4 // groups, *kernel)).float()
+    out = torch.ones(2, 4, *(size + 3 - width for size, width in zip(image, kernel, strict=True)))
+    check(card, *traced(convolve, x, w, out))

@@ -74,7 +74,6 @@ def build(
 ) -> Executable:
     """Compiles for a card. The first launch must agree with `reference`, run on CPU copies."""
     plan = plan_for(program, chip, tiles)
-    lowering.check_rows_apart(program, chip)
     tools.require(tuple(tools.FINDERS.values()))
     return Executable(plan, chip, reference)
 
@@ -85,12 +84,13 @@ def listings(plan: Plan, cpp: bool = True) -> dict[str, str]:
     def comment(error: PyptoError) -> str:
         return "".join(f"// {line}\n" for line in str(error).splitlines())
 
-    try:
-        if not cpp:
+    if not cpp:
+        try:
             return {"PTO": lowering.lower(plan).text()}
+        except PyptoError as error:
+            return {"PTO": comment(error)}
+    try:
         lowered, sources = tools.translate(plan)
     except PyptoError as error:
-        return (
-            listings(plan, cpp=False) | {"C++": comment(error)} if cpp else {"PTO": comment(error)}
-        )
+        return listings(plan, cpp=False) | {"C++": comment(error)}
     return {"PTO": lowered.text(), "C++": "\n".join(sources.values())}

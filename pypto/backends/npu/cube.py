@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pypto.backends.npu.values import lowering
 from pypto.backends.npu.writer import (
     Address,
+    Pitch,
     Pointer,
     Unsupported,
     Writer,
@@ -88,7 +89,7 @@ def lower(block: Block, tile: CubeTile, chip: Chip) -> Writer:
 
 class _Product:
     def __init__(self, block: Block, tile: CubeTile, chip: Chip) -> None:
-        self.writer, self.chip, self.op = Writer(), chip, block.main_op
+        self.writer, self.op = Writer(chip), block.main_op
         self.producers = {op.result: op for op in block.ops if op.result}
         product = self.op.primitive
         assert isinstance(product, prim.Matmul)
@@ -175,8 +176,8 @@ class _Product:
         if by_columns and down != 1:
             raise Unsupported("matmul operand that is strided on both axes")
         pitch = across if by_columns else down
-        if longest := _LONGEST_ROW.get(self.chip.arch):
-            writer.limits.append((pitch, longest, self.op))
+        if longest := _LONGEST_ROW.get(writer.chip.arch):
+            writer.pitches.append(Pitch(access.region.view.buffer, pitch, longest))
         tile = self._tile("mat", shape, self.dtype, _BY_COLUMNS if by_columns else _BY_ROWS, True)
         *batch, rows, columns = access.room(position)
         part = scalars.minimum(rows, wanted[0]), scalars.minimum(columns, wanted[1])

@@ -79,7 +79,7 @@ class Executable:
             ) from None
         for kernel in self._lowered.modules()[unit]:
             entry = self._entries[kernel.block.id] = getattr(library, f"launch_{kernel.name}")
-            entry.argtypes, entry.restype = _SIGNATURE, None
+            entry.argtypes, entry.restype = _SIGNATURE, ctypes.c_int
 
     def launch(self, arguments: Arguments) -> None:
         """Queues the kernels on the card's current stream."""
@@ -134,7 +134,7 @@ class Executable:
                     for side in (arguments.memory, arguments.memory, memory)
                 )
                 self._reference(expected)
-                verify.compare(program, before, actual, expected)
+                verify.compare(self.plan.stages[0].program, before, actual, expected)
                 self._reference = None
             for own, used, changed in zip(arguments.memory, memory, written, strict=True):
                 if changed and (own.device, own.data_ptr()) != (used.device, used.data_ptr()):
@@ -174,15 +174,21 @@ class Executable:
             for kernel in self._lowered.kernels
         ]
         stream = card.stream()
-        for block, first, count, row, recycles in schedule.launches:
+        for number, first, count, row, recycles in schedule.launches:
             if recycles and self._zeroed:
                 workspace[schedule.kept_bytes :].zero_()
                 stream = card.stream()
-            pointers = packed[block]
+            block, pointers = self._lowered.kernels[number].block, packed[number]
             pointers[0] = addresses["table"] + 8 * row
             pointers[1] = addresses["clock"] + 8 * STAMP_SLOTS * first if timed else None
-            cores = min(count, self._chip.cores(self._lowered.kernels[block].block.unit))
-            self._entries[block](cores, stream, pointers, count)
+            cores = min(count, self._chip.cores(block.unit))
+            if status := self._entries[number](cores, stream, pointers, count):
+                raise PyptoRtError(
+                    f"The card did not launch {block.name}: CANN's runtime gave error {status}. "
+                    "The results may be partly written. `python -m pypto doctor` checks the "
+                    "setup, and CANN's log, in ~/ascend/log by default, has the cause.",
+                    block.source,
+                )
         if self._lowered.checked:
             site, index, size = services["fault"].cpu().view(torch.int64)[:3].tolist()
             if site:

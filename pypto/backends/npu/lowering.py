@@ -13,7 +13,6 @@ from pypto.chips import Chip
 from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.plan import Plan
 from pypto.ir import primitives as prim
-from pypto.ir import scalars
 from pypto.ir.errors import PassError
 from pypto.ir.program import (
     Block,
@@ -65,23 +64,6 @@ def ascend_target(plan: Plan) -> AscendTarget:
             'This plan is for the CPU, and has no Ascend code. Use that of `run.on("sim")`.'
         )
     return plan.target
-
-
-def check_rows_apart(program: Program, chip: Chip) -> None:
-    """DAV_2201's copies take the gap between rows unsigned: a negative one would jump by 4 GiB."""
-    if chip.arch != "DAV_2201":
-        return
-    for name, view in program.parameters:
-        axes = [axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] != 1]
-        for (width, across), (_, down) in itertools.permutations(axes, 2):
-            overlap = isinstance(down, int) and (down == 0 or scalars.at_least(width, down + 1))
-            if across == 1 and overlap and not view.is_dense:
-                raise PassError(
-                    f"The rows of `{name}` overlap, as after `expand` or `unfold`, in memory that "
-                    f"another argument shares. {chip.arch} cannot copy such rows. "
-                    f"Pass `{name}.contiguous()`.",
-                    program.source,
-                )
 
 
 class Kernel(NamedTuple):
@@ -144,7 +126,7 @@ def lower(plan: Plan, ub_share: float = UB_SHARES[0]) -> Lowered:
         if block.unit == "cube":
             writer = cube.lower(block, target.cube_tile(block), target.chip)
         else:
-            writer = vector.lower(block, int(ub_share * target.chip.ub_bytes), checked)
+            writer = vector.lower(block, target.chip, ub_share, checked)
         kernels.append(_kernel(block, writer))
     return Lowered(tuple(kernels), tuple(checked))
 
@@ -202,8 +184,11 @@ _C_TYPES = {"f32": "float", "f16": "half", "bf16": "bfloat16_t", "ui8": "uint8_t
 
 
 def launcher_text(kernels: tuple[Kernel, ...]) -> str:
-    """What follows ptoas's C++: the clock, and a host function that queues each kernel."""
-    parts = [_STAMP]
+    """What follows ptoas's C++: the clock, and a host function that queues each kernel.
+
+    `<<<>>>` has no result. It leaves a failure in the thread's last error, which reading clears.
+    """
+    parts = [_STAMP, "\n#include <acl/acl.h>\n"]
     for kernel in kernels:
         kinds = (element_type(pointer.dtype) for pointer in kernel.code.pointers)
         casts = "".join(
@@ -211,8 +196,10 @@ def launcher_text(kernels: tuple[Kernel, ...]) -> str:
             for position, kind in enumerate(kinds)
         )
         parts.append(
-            f'\nextern "C" void launch_{kernel.name}(\n'
+            f'\nextern "C" int launch_{kernel.name}(\n'
             "    uint32_t cores, void* stream, void** pointers, int64_t tasks) {\n"
-            f"  {kernel.name}<<<cores, nullptr, stream>>>({casts}tasks);\n}}\n"
+            "  (void)aclrtGetLastError(ACL_RT_THREAD_LEVEL);\n"
+            f"  {kernel.name}<<<cores, nullptr, stream>>>({casts}tasks);\n"
+            "  return aclrtGetLastError(ACL_RT_THREAD_LEVEL);\n}\n"
         )
     return "".join(parts)

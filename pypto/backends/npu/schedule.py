@@ -47,7 +47,7 @@ class Schedule:
 
 def make_schedule(topology: Topology, kernels: Sequence[Kernel]) -> Schedule:
     """Goes round the blocks, launching all the tasks of each that are ready."""
-    _check_limits(topology, kernels)
+    _check_pitches(topology, kernels)
     workspace = _Workspace(topology, kernels)
     has_work = np.zeros(len(topology), bool)
     for number, instances in topology.instances.items():
@@ -108,14 +108,16 @@ def ready_groups(topology: Topology, low: int, high: int) -> Iterator[Ints]:
         release(later[waiting[later - low] == 0])
 
 
-def _check_limits(topology: Topology, kernels: Sequence[Kernel]) -> None:
+def _check_pitches(topology: Topology, kernels: Sequence[Kernel]) -> None:
     for number, instances in topology.instances.items():
-        for length, limit, op in kernels[number].code.limits:
-            if (longest := int(instances.per_instance(length).max())) > limit:
+        block = kernels[number].block
+        for buffer, elements, most in kernels[number].code.pitches:
+            if (longest := int(instances.per_instance(elements).max())) > most:
                 raise PyptoRtError(
-                    f"{op.origin.name}: an operand's rows are {longest:,} elements apart, and this "
-                    f"chip copies rows at most {limit:,} apart. Pass it transposed, or in parts.",
-                    op.origin.source,
+                    f"{block.name}: the rows of `{buffer.name}` are {longest:,} elements apart, "
+                    f"and this chip copies rows at most {most:,} apart. Pass it transposed, or "
+                    "in parts with shorter rows.",
+                    block.source,
                 )
 
 

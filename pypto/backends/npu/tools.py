@@ -76,6 +76,9 @@ def find_ptoas() -> Found:
         version = None
     if version is None or not (path := shutil.which("ptoas", path=places)):
         raise Missing(f"ptoas is not installed. {advice}")
+    # Its input language and its sync checks change between releases.
+    if version != PTOAS_VERSION:
+        raise Missing(f"ptoas is {version}, and the code is written for {PTOAS_VERSION}. {advice}")
     return Found(Path(path), version)
 
 
@@ -214,7 +217,7 @@ def compile_library(source: str, arch: Architecture, unit: str) -> Path:
         *shlex.split(os.environ.get("PYPTO_BISHENG_FLAGS") or _BISHENG_FLAGS),
         f"--cce-aicore-arch={arch.core}-{'cube' if unit == 'cube' else 'vec'}",
         *(f"-D{arch.base}", f"-I{headers.path}", f"-I{cann.path / 'include'}"),
-        *("-fPIC", "-shared", "kernels.cpp", f"-L{cann.path / 'lib64'}", "-lruntime"),
+        *("-fPIC", "-shared", "kernels.cpp", f"-L{cann.path / 'lib64'}", "-lruntime", "-lascendcl"),
     )
 
     def build(output: Path) -> None:

@@ -38,7 +38,7 @@ from pypto.ir.dtypes import BOOL, INT32, INT64, DataType
 from pypto.ir.errors import PassError
 from pypto.ir.program import Block, Op, reads, writes
 from pypto.ir.scalars import Expr, Scalar, Var
-from pypto.ir.values import Region, Scalars, Value
+from pypto.ir.values import Region, Scalars, Value, View
 
 T = TypeVar("T")
 
@@ -212,7 +212,7 @@ class Values:
             return core.transpose(core.widen(self._load(value, region, other)), rows, columns)
 
         # A copy overwrites the rest of a row's last block, with zeros only in a padded tile.
-        copied = across == 1
+        copied = self.is_one_copy(region.view, slab)
         tile = core.new(value.dtype, rows, columns, ", pad=1" if padded and copied else "")
         if padded:
             core.fill(tile, 0)
@@ -228,6 +228,17 @@ class Values:
         if padded and copied:
             return core.instruction("tmov", core.like(tile), tile)
         return tile
+
+    def is_one_copy(self, view: View, slab: Slab) -> bool:
+        """Whether a copy can move the slab. If not, the scalar unit takes each element."""
+        across, down = strides_along(slab, view)
+        rows, columns = spans(slab)
+        # DAV_2201 takes the gap between rows unsigned, so rows that overlap would be 4 GiB apart.
+        # They do in a convolution and after `expand`, where the strides are constants.
+        if rows and columns and self.writer.chip.arch == "DAV_2201" and isinstance(down, int):
+            width = scalars.minimum(by_role(slab, view.shape)["columns"], columns.capacity)
+            return across == 1 and scalars.at_least(down, width)
+        return across == 1
 
     def address(self, region: Region, slab: Slab, row: Scalar = 0, column: Scalar = 0) -> Address:
         pairs = zip(region.offsets, corner(slab, row, column), strict=True)

@@ -20,6 +20,7 @@ from pypto.backends.npu.slabs import (
 from pypto.backends.npu.tiles import Tile, spans_of
 from pypto.backends.npu.values import Values, lowering
 from pypto.backends.npu.writer import Address, Unsupported, Writer, largest, smallest
+from pypto.chips import Chip
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Block, Op, reads, writes
@@ -30,12 +31,12 @@ from pypto.ir.values import Buffer, Scalars, Value
 _MOST_ROWS, _MOST_COLUMNS = 128, 16384
 
 
-def lower(block: Block, budget: int, checked: list[Op]) -> Writer:
+def lower(block: Block, chip: Chip, ub_share: float, checked: list[Op]) -> Writer:
     """The block with the largest strips that fit. A task is still the whole of its tile."""
     for strip in _strips(block):
-        writer = Writer()
+        writer = Writer(chip)
         _Nest(block, writer, strip, checked).write()
-        if writer.task.peak_bytes() <= budget:
+        if writer.task.peak_bytes() <= ub_share * chip.ub_bytes:
             return writer
     with lowering(block.main_op):
         raise Unsupported("way to fit it in the UB")
@@ -168,9 +169,9 @@ class _Nest:
         combine = "add" if op.primitive.accumulate else "set"
         rows, columns = spans(slab)
         parts = within(slab, region.extent)
-        across, down = strides_along(slab, region.view)
+        _, down = strides_along(slab, region.view)
         with writer.when(*parts):
-            if across == 1:
+            if self.values.is_one_copy(region.view, slab):
                 part, start = held_part(slab, parts), self.values.address(region, slab)
                 self._copy_out(tile, start, part, down if rows and columns else part[1], combine)
             else:

@@ -2,37 +2,24 @@
 
 from __future__ import annotations
 
-from pypto.ir import dtypes
-from pypto.ir import primitives as prim
+from collections.abc import Iterable
+
+import torch
+
+from pypto.backends.npu import ties
 from pypto.ir.errors import VerifyError
 from pypto.ir.interpreter import Interpreter
 from pypto.ir.program import Arguments, Program, all_ops
-
-# One flipped rounding of an intermediate moves a result by about the narrowest type's last bit.
-_TOLERANCES = {dtypes.BF16: 2**-6, dtypes.FP16: 2**-9, dtypes.FP32: 1e-4}
-_STEPS = ("floor", "ceil", "trunc", "round", "saturate")
 
 
 def compare(program: Program, before: Arguments, actual: Arguments, expected: Arguments) -> None:
     """Raises `VerifyError` for the first parameter that differs by more than rounding explains.
 
-    A float may be off by a tolerance of its own size plus a typical one. Where the program
-    rounds floats to whole numbers, one element in a hundred may have fallen on the other side.
+    A float may be off by a tolerance of its own size plus a typical one. Anything more must be
+    down to a near tie, where the program rounds a float to a whole number.
     """
-    ops = list(all_ops(program.body))
-    tolerance = max((_TOLERANCES.get(op.value.dtype, 0.0) for op in ops), default=0.0)
-    rounds = any(
-        op.primitive.fn in _STEPS
-        or (
-            op.primitive.fn == "cast"
-            and op.operands[0].dtype.is_float
-            and op.value.dtype.is_integer
-        )
-        for op in ops
-        if isinstance(op.primitive, prim.Elementwise)
-    )
-    if rounds:  # A value quantised to 8 bits may be a step away, and so may what follows from it.
-        tolerance = max(tolerance, 2**-6)
+    types = {op.value.dtype for op in all_ops(program.body)}
+    tolerance = max((ties.NOISE.get(dtype, 0.0) for dtype in types), default=0.0)
     memories = [Interpreter(program, side) for side in (before, actual, expected)]
     for name, view in program.parameters:
         if view.buffer not in program.written:
@@ -42,14 +29,16 @@ def compare(program: Program, before: Arguments, actual: Arguments, expected: Ar
         if not wrong.any():
             continue
         error = (got.double() - want.double()).abs()
+        scale = torch.zeros(())
         if view.dtype.is_float:
             size = want.double().abs().nan_to_num(0.0, 0.0)
             # Only of what was written: the rest may hold anything.
-            typical = size[(want != old) & (size > 0)].median().nan_to_num()
-            close = error <= tolerance * (size + typical)
-            wrong &= ~(close | (got.isnan() & want.isnan()))
-        if rounds and (error[wrong] <= 1).all() and wrong.sum() <= max(1, wrong.numel() // 100):
-            continue
+            scale = size + size[(want != old) & (size > 0)].median().nan_to_num()
+            wrong &= ~((error <= tolerance * scale) | (got.isnan() & want.isnan()))
+        steps = error[wrong & ~(error <= ties.QUANTISED_NOISE * scale)]
+        if wrong.any() and (steps <= 1).all() and len(steps) <= max(1, wrong.numel() // 100):
+            excess = error - tolerance * scale
+            wrong = _unexplained(wrong, excess, ties.spreads(program, before, view))
         if wrong.any():
             at = tuple(wrong.nonzero()[0].tolist())
             raise VerifyError(
@@ -60,3 +49,14 @@ def compare(program: Program, before: Arguments, actual: Arguments, expected: Ar
                 "PYPTO_NPU_VERIFY=0 skips the comparison.",
                 program.source,
             )
+
+
+def _unexplained(
+    wrong: torch.Tensor, excess: torch.Tensor, spreads: Iterable[torch.Tensor]
+) -> torch.Tensor:
+    """Without the elements that ties move, if they are off by no more than ties move any."""
+    for spread in spreads:
+        wrong = wrong & ~((spread > 0) & (excess <= spread.max()))
+        if not wrong.any():
+            break
+    return wrong

@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from pypto.chips import Chip
 from pypto.ir import dtypes, scalars
 from pypto.ir.dtypes import DataType
-from pypto.ir.program import Op
 from pypto.ir.scalars import Apply, Scalar, Sum, Var
 from pypto.ir.values import Buffer, View
 
@@ -44,6 +44,14 @@ Address = tuple[Pointer, Scalar]
 TABLE = Pointer("table", dtypes.INT64)
 CLOCK = Pointer("clock", dtypes.INT64)
 FAULT = Pointer("fault", dtypes.INT64)
+
+
+class Pitch(NamedTuple):
+    """How many `elements` apart the rows of a copy are, and the `most` that the chip can take."""
+
+    buffer: Buffer
+    elements: Scalar
+    most: int
 
 
 @dataclass(eq=False)
@@ -126,7 +134,8 @@ class Writer:
     Scalars, and whatever goes through `once`, move out of the loops on which they don't depend.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, chip: Chip) -> None:
+        self.chip = chip
         self.function = Scope("")
         self.task = Scope("scf.for %task = %core to %tasks step %cores")
         self.pointers: dict[Pointer, str] = {TABLE: "%table", CLOCK: "%clock"}
@@ -135,8 +144,7 @@ class Writer:
         self.columns: list[Var] = []
         self.places: dict[Var, Buffer] = {}
         """The columns that say where in the workspace a task's copy of a buffer starts."""
-        self.limits: list[tuple[Scalar, int, Op]] = []
-        """Row lengths that the chip bounds, each with its bound and the op that has it."""
+        self.pitches: list[Pitch] = []
         self.types: dict[str, str] = {}
         self._scopes = [self.function, self.task]
         self._counts: collections.Counter[str] = collections.Counter()
@@ -353,6 +361,10 @@ class Writer:
     ) -> tuple[str, str]:
         """A box of global memory, and its type. Rows, or else columns, are `stride` apart."""
         pointer, offset = address
+        if isinstance(pointer.memory, Buffer) and shape[by_columns] != 1:
+            # The headers of both chips pass the stride as an int, and its bytes in 32 bits.
+            most = min(2**31 - 1, (2**32 - 1) // pointer.dtype.bytes)
+            self.pitches.append(Pitch(pointer.memory, stride, most))
         kind = element_type(pointer.dtype)
         whole = self.alias(f"tensor_{kind}", f"!pto.tensor_view<?x?x{kind}>")
         part = self.alias(f"box_{kind}", f"!pto.partition_tensor_view<?x?x{kind}>")

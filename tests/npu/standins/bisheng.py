@@ -15,7 +15,7 @@ LINK = ["-shared", "-static-libstdc++", "-static-libgcc", "-Wl,-Bsymbolic,--excl
 
 
 def version():
-    files = (Path(__file__), *sorted(INCLUDE.iterdir()))
+    files = (Path(__file__), *sorted(path for path in INCLUDE.rglob("*") if path.is_file()))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

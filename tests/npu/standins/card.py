@@ -18,6 +18,7 @@ class Stream(ctypes.Structure):
 
     _fields_ = (
         ("launches", ctypes.c_int64),
+        ("refusal", ctypes.c_int64),
         ("ranges", ctypes.c_int64),
         ("memory", ctypes.c_uint64 * 2 * 256),
         ("fault", ctypes.c_char * 256),

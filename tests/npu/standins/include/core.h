@@ -24,7 +24,7 @@ namespace standin {
 using namespace pto;
 
 inline int cores, counter_mhz, flags[8][8][8];
-inline bool is_cube;
+inline bool is_cube, is_a5;
 
 inline void signal(int from, int to, int event, int change) {
   for (int pipe : {from, to}) {
@@ -40,8 +40,12 @@ inline void signal(int from, int to, int event, int change) {
 template <class Kernel>
 void launch(void* handle, int count, bool cube, bool a5, Kernel kernel) {
   stream = static_cast<Stream*>(handle);
+  if (stream->refusal) {
+    last_error = stream->refusal;
+    return;
+  }
   ++stream->launches;
-  cores = count, is_cube = cube, counter_mhz = a5 ? 1000 : 50;
+  cores = count, is_cube = cube, is_a5 = a5, counter_mhz = a5 ? 1000 : 50;
   auto& model = NPUMemoryModel::Instance();
   model.Initialize(a5 ? NPUArch::A5 : NPUArch::A2A3);
   char* buffers[] = {model.GetUBBase(), model.GetL1Base(), model.GetL0ABase(), model.GetL0BBase(),
@@ -66,6 +70,11 @@ bool may_copy(Tile& tile, Box& box) {
   if (rows < 1 || columns < 1 || rows != tile.GetValidRow() || columns != tile.GetValidCol() ||
       rows > Tile::Rows || columns > Tile::Cols) {
     fault("a copy is empty, or is not its tile's valid part");
+    return false;
+  }
+  // DAV_2201 takes the gap between rows unsigned, so a negative one jumps by 4 GiB.
+  if (!is_a5 && !is_cube && rows > 1 && box.GetStride(3) < columns) {
+    fault("the rows of a copy overlap");
     return false;
   }
   return on_card(box.data(),

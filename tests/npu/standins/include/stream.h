@@ -7,12 +7,15 @@
 namespace standin {
 
 struct Stream {
-  int64_t launches, ranges;
+  int64_t launches;
+  int64_t refusal;  // Unless 0, the error that each launch fails with.
+  int64_t ranges;
   uintptr_t memory[256][2];
   char fault[256];
 };
 
 inline Stream* stream;
+inline int last_error = 1;  // As if an earlier call of someone else's had failed.
 
 inline void fault(const char* what) {
   if (!stream->fault[0]) std::snprintf(stream->fault, sizeof stream->fault, "%s", what);
