@@ -10,8 +10,9 @@ import torch
 
 import pypto
 from pypto.error import PyptoRtError
-from pypto.runs.files import RunFileError, archive, codec, folders, reading
+from pypto.runs.files import RunFileError, archive, codec, folders, native, reading
 from pypto_lab.gallery import EXAMPLES
+from pypto_lab.tuning.storage import SWEEP
 from tests.runs.kernels import layer, layer_arguments, layer_result, scale, scale_arguments
 
 
@@ -165,3 +166,26 @@ def test_saving_onto_a_file_names_it_and_keeps_it(tmp_path):
     with pytest.raises(RunFileError, match=r"notes\.txt: it is a file"):
         pypto.profile(scale, *scale_arguments()).save(notes)
     assert notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize("kind", [native.RUN, SWEEP], ids=["run", "sweep"])
+def test_no_save_overwrites_a_file_that_only_has_its_name(tmp_path, kind):
+    for name in (kind.document, kind.arrays, *kind.exports):
+        (tmp_path / name).write_text('{"learning rate": 0.1}')
+        with pytest.raises(RunFileError, match=f"{name}: saving would overwrite it"):
+            kind.save(tmp_path, {})
+        assert [path.read_text() for path in tmp_path.iterdir()] == ['{"learning rate": 0.1}']
+        (tmp_path / name).unlink()
+
+
+def test_a_save_that_was_cut_short_can_be_replaced(tmp_path, two_runs):
+    os.truncate(two_runs[0].save(tmp_path) / "run.json", 200)
+    assert len(pypto.load_run(two_runs[1].save(tmp_path)).topology) == 4
+
+
+def test_a_renamed_document_opens_and_a_mere_part_says_so(tmp_path, two_runs):
+    document = two_runs[0].save(tmp_path) / "run.json"
+    assert pypto.load_run(document.rename(tmp_path / "run (1).json")).program.name == "scale"
+    for name in ("arrays.npz", "dyn_topo.txt"):
+        with pytest.raises(RunFileError, match=f"{name}: it is only one part of a run"):
+            pypto.load_run(tmp_path / name)

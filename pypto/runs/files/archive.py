@@ -44,11 +44,29 @@ def _digest(graph: Any) -> str:
 
 
 class Archive(NamedTuple):
-    """One kind of saved thing, and the names of its two files."""
+    """One kind of saved thing, and the names of its files."""
 
     kind: str
     document: str
     arrays: str
+    exports: tuple[str, ...] = ()
+    """What a save writes besides, for other programs to read."""
+
+    def is_document(self, path: Path) -> bool:
+        """Whether a save wrote this file, even if it has been cut short since."""
+        if not path.is_file() or path.stat().st_size > TEXT_LIMIT:
+            return False
+        with reading(path, f"a saved {self.kind}"):
+            return f'"pypto-lab {self.kind}"'.encode() in path.read_bytes()
+
+    def _refuse_overwriting(self, folder: Path) -> None:
+        if folder.is_file():
+            raise RunFileError(folder, f"it is a file, and a {self.kind} is saved as a folder.")
+        paths = (folder / name for name in (self.document, self.arrays, *self.exports))
+        taken = next(filter(Path.exists, paths), None)
+        if taken and not self.is_document(folder / self.document):
+            problem = f"saving would overwrite it, and it is not part of a saved {self.kind}."
+            raise RunFileError(taken, f"{problem} Choose another folder.")
 
     def save(
         self, folder: Path, content: Any, write_more: Callable[[Path], None] | None = None
@@ -58,6 +76,7 @@ class Archive(NamedTuple):
         All is first written to a staging folder. Moving the document out of it commits the save,
         since `load` looks there for arrays that have not followed yet.
         """
+        self._refuse_overwriting(folder)
         graph, arrays = codec.encode(content)
         token = uuid.uuid4().hex
         header = {"format": f"pypto-lab {self.kind}", "version": VERSION, "id": token}

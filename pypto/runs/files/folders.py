@@ -21,13 +21,6 @@ _latest: Path | None = None
 
 def save_run(run: Run, folder: str | os.PathLike[str]) -> Path:
     folder = Path(folder).expanduser()
-    if folder.is_file():
-        raise RunFileError(folder, "it is a file, and a run is saved as a folder.")
-    if not (folder / RUN.document).exists():
-        for name in (RUN.arrays, *layout.FILES):
-            if (folder / name).exists():
-                problem = "saving would overwrite it, and it is not part of a saved run."
-                raise RunFileError(folder / name, f"{problem} Choose another folder.")
     RUN.save(folder, describe_run(run), lambda staging: write_debug_files(run, staging))
     return folder
 
@@ -39,6 +32,9 @@ def load_run(path: str | os.PathLike[str], arch: str | Chip | None = None) -> Ru
     whose clock rate is not in the file.
     """
     path = Path(path).expanduser()
+    parts = RUN.arrays, layout.PROGRAM, layout.STATIC_TOPOLOGY, layout.TOPOLOGY
+    if path.name in parts and path.is_file():
+        raise RunFileError(path, "it is only one part of a run. Open the folder that holds it.")
     if path.is_dir():
         ours = path / RUN.document
         found = ours if ours.exists() else find_timeline(path)
@@ -50,7 +46,7 @@ def load_run(path: str | os.PathLike[str], arch: str | Chip | None = None) -> Ru
         path = found
     elif not path.exists():
         raise RunFileError(path, "there is no such file or folder.")
-    if path.name == RUN.document:
+    if path.name == RUN.document or RUN.is_document(path):
         return RUN.load(path, restore_run)
     return load_debug_files(path, None if arch is None else get_chip(arch))
 

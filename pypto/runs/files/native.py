@@ -15,12 +15,13 @@ from pypto.compiler.ascend import AscendTarget
 from pypto.compiler.diagnostics import Diagnostics
 from pypto.compiler.host import HostTarget
 from pypto.compiler.plan import Plan
+from pypto.runs.files import layout
 from pypto.runs.files.archive import Archive
 from pypto.runs.inputs import Inputs
 from pypto.runs.run import Run, check_backend
 from pypto.timing import FrozenArguments, Timeline, Topology
 
-RUN = Archive("run", "run.json", "arrays.npz")
+RUN = Archive("run", "run.json", "arrays.npz", layout.FILES)
 
 
 def describe_inputs(inputs: Inputs) -> dict[str, Any]:
