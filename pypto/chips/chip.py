@@ -5,9 +5,12 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Figure(NamedTuple):
@@ -84,7 +87,7 @@ class Chip:
             may_be_zero = name.endswith("_cycles")
             is_share = name in ("cube_efficiency", "l2_retention")
             if (
-                not isinstance(value, int if whole else int | float)
+                not isinstance(value, numbers.Integral if whole else numbers.Real)
                 or not math.isfinite(value)
                 or (value < 0 if may_be_zero else value <= 0)
                 or (is_share and value > 1)
@@ -94,6 +97,8 @@ class Chip:
                 raise ValueError(
                     f"Chip {self.name}: {name} must be {kind}, {least}; got {value!r}."
                 )
+            if isinstance(value, np.generic):  # Its narrow type would spread through the estimate.
+                object.__setattr__(self, name, value.item())
 
     def figures(self) -> tuple[Figure, ...]:
         return tuple(

@@ -25,10 +25,13 @@ class Mismatch(NamedTuple):
 
     def __str__(self) -> str:
         at = self.first
+        numbers = self.actual[at].item(), self.expected[at].item()
+        actual, expected = (f"{number:.6g}" for number in numbers)
+        if actual == expected:
+            actual, expected = map(str, numbers)
         return (
             f"{int(self.wrong.sum()):,} of {self.wrong.numel():,} elements of {self.name} differ; "
-            f"{self.name}{list(at)} is {self.actual[at].item():.6g}, "
-            f"not {self.expected[at].item():.6g}"
+            f"{self.name}{list(at)} is {actual}, not {expected}"
         )
 
 

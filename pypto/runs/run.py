@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast, get_args
+from typing import Any, Literal, Protocol, cast, get_args
 
 import torch
 
@@ -21,14 +21,12 @@ from pypto.ir.errors import FeError, PyptoRtError
 from pypto.ir.program import Arguments, Program
 from pypto.ir.source import TileShape, TileSite
 from pypto.runs import explanations, knobs, values
+from pypto.runs.advice import advise
 from pypto.runs.budgets import over_budget
 from pypto.runs.inputs import Inputs, parameter_tensors
 from pypto.runs.sites import tile_shape
 from pypto.runs.tuned_source import tuned_source
 from pypto.timing import Timeline, Topology
-
-if TYPE_CHECKING:
-    from pypto.runs.explanations import Advice
 
 Backend = Literal["cpu", "sim", "npu"]
 Tiles = Mapping[TileSite, TileShape]
@@ -150,10 +148,8 @@ class Run:
         return explanations.explain(self.timeline, self.topology)
 
     @cached_property
-    def advice(self) -> tuple[Advice, ...]:
+    def advice(self) -> tuple[explanations.Advice, ...]:
         """Changes that a new simulation found faster, best first. Empty except on sim."""
-        from pypto.runs.advice import advise
-
         if self.plan is None or self.backend != "sim":
             return ()
         return advise(self.plan, self._traced()[2].arguments, self.timeline)
@@ -211,7 +207,9 @@ class Run:
         """
         changes = {**(overrides or {}), **more}
         traced = self._retraced(knobs.override(self.constants, changes), self._traced()[1])
-        return replace(traced, overrides={**self.overrides, **changes})
+        replaced = tuple(path + step for path in changes for step in ".[")
+        kept = {path: x for path, x in self.overrides.items() if not path.startswith(replaced)}
+        return replace(traced, overrides=kept | changes)
 
     def on(self, backend: str | None = None, arch: str | Chip | None = None) -> Run:
         """The same launch on another back end or chip."""

@@ -83,6 +83,13 @@ def test_rerun_keeps_a_retile_unless_it_changes_that_site():
     assert run.rerun({"tile[0]": 32}).tile_sites[0].shape == (32, 64)
 
 
+def test_an_override_replaces_earlier_ones_inside_it():
+    run = pypto.profile(scale, *scale_arguments()).rerun({"tile[0]": 8, "factor": 3})
+    assert run.rerun(tile=(4, 64)).overrides == {"factor": 3, "tile": (4, 64)}
+    again = run.rerun(tile=(4, 64)).rerun({"tile[0]": 2}).source.splitlines()
+    assert again[1:3] == ["# Call it with tile = (4, 64)", "# Call it with tile[0] = 2"]
+
+
 def test_knobs_in_every_kind_of_container():
     pair = namedtuple("pair", "a b")
     cyclic = SimpleNamespace(size=1)
@@ -218,6 +225,12 @@ def test_comparison_allows_rounding_and_nothing_else():
     assert str(mismatch) == "2 of 5 elements of x differ; x[1] is 0, not 2e-06"
     large = torch.tensor([2**40, 5])
     assert compare_values({"n": large}, {"n": large + torch.tensor([1, 0])})[0].first == (0,)
+
+
+@pytest.mark.parametrize("wanted, found", [(1234567, 1234568), (1.0, 1.000001)])
+def test_a_mismatch_shows_the_digits_that_differ(wanted, found):
+    expected, actual = ({"x": torch.from_numpy(np.array([n]))} for n in (wanted, found))
+    assert str(compare_values(expected, actual)[0]).endswith(f"is {found}, not {wanted}")
 
 
 def test_retiles_that_share_a_folding_equal_plans_made_afresh():

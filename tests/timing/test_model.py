@@ -261,6 +261,11 @@ def test_every_figure_has_a_source_and_every_core_a_lane(chip):
     assert len(lanes) == 1 + chip.cube_cores + chip.vector_cores
 
 
+def test_figures_may_be_numpy_numbers():
+    chip = CHIP.replace(vector_cores=np.int8(120), clock_mhz=np.float32(1000))
+    assert repr(chip) == repr(CHIP.replace(vector_cores=120, clock_mhz=1000.0))
+
+
 def test_your_own_chip():
     assert {f.name: f.source for f in CHIP.replace(cube_cores=20).figures()}[
         "cube_cores"
