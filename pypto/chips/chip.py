@@ -117,5 +117,10 @@ class Chip:
         defaults: dict[str, Any] = {"name": f"{self.arch} (modified)", "sources": sources}
         return dataclasses.replace(self, **(defaults | changes))
 
+    @property
+    def counter_mhz(self) -> int:
+        """How fast a core's profiling counter runs."""
+        return 1000 if self.arch == "DAV_3510" else 50
+
     def cores(self, unit: str) -> int:
         return self.cube_cores if unit == "cube" else self.vector_cores

@@ -13,6 +13,7 @@ import numpy as np
 
 from pypto import timing
 from pypto.chips import Chip
+from pypto.compiler.ascend.buffers import FRACTAL, UB_BLOCK
 from pypto.compiler.ascend.checks import fitting_cube_tile, tile_call
 from pypto.compiler.ascend.tiles import (
     DEFAULT_ELEMENTS,
@@ -144,7 +145,7 @@ def _vector_guesses(tile: tuple[int, ...], block: Block) -> Iterator[tuple[int, 
     if len(tile) < len(value.shape):
         return
     now, surplus = clip_vector_tile(tile, value.shape), tile[len(value.shape) :]
-    row_unit = max(1, 32 // value.dtype.bytes)
+    row_unit = max(1, UB_BLOCK // value.dtype.bytes)
     long_rows = shrink(value.shape, lambda sizes: math.prod(sizes) <= DEFAULT_ELEMENTS)
     yield (*long_rows, *surplus)
     for factor in (2, 0.5, 4, 0.25, 16):
@@ -160,7 +161,7 @@ def _cube_guesses(tile: CubeTile, block: Block, chip: Chip) -> Iterator[CubeTile
     product = Product.of(op)
 
     def scaled(sizes: tuple[int, ...], factor: float) -> Any:
-        return tuple(max(16, int(size * factor)) for size in sizes)
+        return tuple(max(FRACTAL, int(size * factor)) for size in sizes)
 
     guesses = [*_CUBE_TILES]
     for factor in (2, 0.5):

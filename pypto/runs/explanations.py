@@ -265,18 +265,14 @@ def _with_workings(report: BlockReport, simulation: Simulation) -> BlockReport:
     target, tasks = simulation.plan.target, group.tasks
     assert isinstance(target, AscendTarget)
     pipes = simulation.pipes[:, tasks].sum(axis=1)
-    read, computed = (
-        simulation.bytes_read[tasks].sum(),
-        simulation.total(report.block, work.computed),
-    )
+    read, missed = simulation.bytes_read[tasks].sum(), simulation.bytes_missed[tasks].sum()
+    computed = simulation.total(report.block, work.computed)
     return report._replace(
         bound=_bound(report, simulation, pipes),
         pipe_us=tuple(pipes.tolist()),
         bytes_read=round(read),
         bytes_written=round(simulation.bytes_written[tasks].sum()),
-        l2_hit_rate=max(0.0, float(1 - simulation.bytes_missed[tasks].sum() / read))
-        if read
-        else 0.0,
+        l2_hit_rate=max(0.0, float(1 - missed / read)) if read else 0.0,
         padding=1 - simulation.total(report.block, work.useful) / computed if computed else 0.0,
         buffers=target.buffer_use(group.block),
     )

@@ -17,7 +17,7 @@ from pypto.timing.arrays import Floats, Ints, changes
 from pypto.timing.cache import Cache, Traffic
 from pypto.timing.merging import find_merging
 from pypto.timing.scheduler import Batches, Dispatches, Schedule, schedule
-from pypto.timing.timeline import PIPES, Lane, PipeSpans, Timeline
+from pypto.timing.timeline import PIPES, Lane, PipeSpans, Timeline, core_lanes
 from pypto.timing.topology import BATCH_CAUSES, Topology, compress_edges
 from pypto.timing.work import COPY_IN, COPY_OUT, CUBE, TO_L0, VECTOR, Work, cube_work, vector_work
 
@@ -196,14 +196,6 @@ class _Model:
             start = begin + (finish - begin) * (position / size)
             end = np.minimum(begin + (finish - begin) * ((position + 1) / size), finish)
             alone = alone[self.dispatch] / size
-        lanes = (
-            Lane("Scheduler", "scheduler"),
-            *(Lane(f"AIC_{core + 1}", "cube") for core in range(chip.cube_cores)),
-            *(
-                Lane(f"AIV_{chip.cube_cores + core + 1}", "vector")
-                for core in range(chip.vector_cores)
-            ),
-        )
         clock, stitches = chip.clock_mhz, len(result.stitched)
         simulation = Simulation(
             self.plan,
@@ -223,7 +215,7 @@ class _Model:
 
         return Timeline(
             "estimated",
-            lanes,
+            (Lane("Scheduler", "scheduler"), *core_lanes(chip)),
             lane=column(result.core[self.dispatch] + 1, 0),
             start=column(start, result.stitched - self.batches.build) / clock,
             end=column(end, result.stitched) / clock,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from pypto.chips import Chip
 from pypto.timing.arrays import Floats, Ints, spread
 
 if TYPE_CHECKING:
@@ -18,6 +19,15 @@ PIPES = ("copy in", "L1 to L0", "cube", "vector", "copy out")
 class Lane(NamedTuple):
     name: str
     kind: Literal["scheduler", "cube", "vector", "thread"]
+
+
+def core_lanes(chip: Chip) -> tuple[Lane, ...]:
+    """Cube cores and then vector cores, numbered as in Huawei's swimlanes."""
+    cubes, cores = chip.cube_cores, chip.cube_cores + chip.vector_cores
+    return (
+        *(Lane(f"AIC_{core + 1}", "cube") for core in range(cubes)),
+        *(Lane(f"AIV_{core + 1}", "vector") for core in range(cubes, cores)),
+    )
 
 
 class PipeSpans(NamedTuple):

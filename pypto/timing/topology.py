@@ -60,7 +60,7 @@ class Topology:
     edge_target: Ints
     """Task `t` comes before each of `edge_target[edge_start[t]:edge_start[t + 1]]`."""
     instances: Mapping[int, Instances] = field(default_factory=dict)
-    """By block, the scalars that each instance saw. Empty when loaded from files."""
+    """By block, the scalars that each instance saw. Empty when loaded from Huawei's files."""
 
     @staticmethod
     def from_edges(
@@ -126,27 +126,6 @@ class Topology:
     def numbers(self, task: int) -> dict[Var, int]:
         """Sizes, loop and tile indices and scalars read, for evaluating the task's regions."""
         return self.instances[int(self.block[task])].numbers(task)
-
-    def first_tasks(self, block: ArrayLike, loop_indices: ArrayLike) -> Ints:
-        """The first task of each instance named by a block and a row of `loop_indices`, or -1.
-
-        Columns beyond a block's own loops are ignored.
-        """
-        block = np.asarray(block, np.int64)
-        given = np.asarray(loop_indices, np.int64)
-        if not len(block) or not len(self):
-            return np.full(len(block), -1)
-        given = given.reshape(len(block), -1)
-        depth = np.array([len(info.loops) for info in self.blocks])[block]
-        count = len(self.instance_start)
-        key = np.concatenate((self.block[self.instance_start], block))
-        for level in range(int(depth.max())):
-            asked = np.where(level < depth, given[:, level], 0)
-            _, rank = np.unique(np.concatenate((self.loops[:, level], asked)), return_inverse=True)
-            _, key = np.unique(key * len(key) + rank, return_inverse=True)
-        table = np.full(key.max() + 1, -1)
-        table[key[:count]] = self.instance_start
-        return table[key[count:]]
 
 
 def compress_edges(sources: ArrayLike, targets: ArrayLike, tasks: int) -> tuple[Ints, Ints]:

@@ -76,7 +76,7 @@ def test_moving_data_needs_no_tile_and_no_alignment():
 @pytest.mark.parametrize(
     ("tile", "words"),
     [
-        (([512, 512], [128, 128], [64, 64]), "L0A: the cube tile set on line 38 takes 131,072"),
+        (([512, 512], [128, 128], [64, 64]), "L0A: the cube tile set on line {} takes 131,072"),
         (([64, 64], [256, 256], [256, 256]), "overflows L0B"),
         (([256, 256], [64, 64], [256, 256]), "overflows L0C"),
         (([64, 64], [24, 48], [64, 64]), "k is 24, and must be a multiple of 16"),
@@ -86,7 +86,7 @@ def test_moving_data_needs_no_tile_and_no_alignment():
 def test_cube_errors(tile, words):
     run = simulate(kernels.matmul, *matmul_operands(1024, 1024, 1024), tile=tile)
     (error,) = run.diagnostics.errors
-    assert words.replace("38", str(error.site.source.line)) in error.message
+    assert words.format(error.site.source.line) in error.message
     assert "pypto.matmul" in line_of(error.source)
     assert not fixed(run, error).diagnostics
 

@@ -36,7 +36,7 @@ def launches(draw):
             operands = matmul_operands(m, k, n, out=torch.float32)
             return kernels.matmul, operands, constants, 2 * k * (m + n) + 4 * m * n, m * k * n
     operands = [meta(rows, 64, dtype=torch.float16) for rows in (m, n, n, m)]
-    return kernels.attention, operands, {"keys": 256}, 256 * (m + n), 1212 * m * n
+    return kernels.attention, operands, {"keys": 256}, 256 * (m + n), 2 * 64 * m * n
 
 
 options = st.fixed_dictionaries(

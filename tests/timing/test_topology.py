@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import pypto
 from pypto import DT_FP32, DT_INT32, Tensor, timing
-from pypto.compiler.driver import compile_program
 from pypto.compiler.host import HostTarget
 from pypto.error import PyptoRtError
 from pypto.timing import BlockInfo, Topology, accesses, cells
@@ -74,7 +73,7 @@ def test_attention_with_ragged_tails():
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20)), min_size=3, max_size=3))
 def test_bounds_and_offsets_from_a_tensor(bounds):
     topology = check(kernels.segments, rand(20, 16), ints(bounds), rand(20, 16) + 1)
-    assert len(topology) % max(1, sum(len(range(a, b, 4)) for a, b in bounds)) == 0
+    assert len(topology) == 4 * sum(len(range(a, b, 4)) for a, b in bounds)
 
 
 def test_a_bound_computed_by_tasks_ends_the_batch_once():
@@ -236,13 +235,9 @@ def test_a_launch_without_tasks():
     assert "No task" in str(run.explanation)
 
 
-def test_host_plans_and_the_lookup_of_instances():
+def test_host_plans_have_a_topology_too():
     call = pypto.jit(kernels.by_rows).trace(rand(64, 8), rand(64, 8))
-    assert_any_order_works(call, HostTarget())
-    plan = compile_program(call.specialization.program, HostTarget())
-    topology = timing.build_topology(plan, call.arguments)
-    found = topology.first_tasks([0, 0, 0], [[1, 8, 99], [0, 0, 0], [1, 9, 0]])
-    assert found.tolist() == [5, 0, -1]
+    assert len(assert_any_order_works(call, HostTarget())) > 1
 
 
 def test_a_topology_from_edges_alone():

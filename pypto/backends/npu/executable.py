@@ -23,7 +23,7 @@ from pypto.ir.errors import PyptoRtError
 from pypto.ir.program import Alloc, Arguments, walk
 from pypto.timing import Timeline, Topology, build_topology, capture_inputs
 from pypto.timing.arrays import Floats, Ints, spread
-from pypto.timing.timeline import Lane
+from pypto.timing.timeline import core_lanes
 
 Reference = Callable[[Arguments], None]
 _SCHEDULES_KEPT = 32
@@ -41,10 +41,7 @@ class Measurement:
     end: Floats
 
     def timeline(self, topology: Topology) -> Timeline:
-        lanes = (
-            *(Lane(f"AIC_{core}", "cube") for core in range(self.chip.cube_cores)),
-            *(Lane(f"AIV_{core}", "vector") for core in range(self.chip.vector_cores)),
-        )
+        lanes = core_lanes(self.chip)
         spans = self.lane, self.start, self.end, topology.block[self.task], self.task
         latency = float(self.end.max(initial=0))
         return Timeline("measured", lanes, *spans, np.ones_like(self.task), latency)
@@ -94,7 +91,7 @@ class Executable:
         launch, position = spread(np.array([x.tasks for x in schedule.launches], np.int64))
         is_cube = np.array([kernels[x.block].block.unit == "cube" for x in schedule.launches], bool)
         cube, vector = position % chip.cube_cores, chip.cube_cores + position % chip.vector_cores
-        start, end = ticks.T / architecture(chip).counter_mhz
+        start, end = ticks.T / chip.counter_mhz
         return Measurement(
             chip, schedule.order, np.where(is_cube[launch], cube, vector), start, end
         )

@@ -35,17 +35,16 @@ STAMP_SLOTS = 16
 
 
 class Architecture(NamedTuple):
-    """What ptoas, bisheng and the headers call a chip, and how fast its profiling counter runs."""
+    """What ptoas, bisheng and the headers call a chip."""
 
     ptoas: str
     core: str
     base: str
-    counter_mhz: int
 
 
 ARCHITECTURES = {
-    "DAV_2201": Architecture("a3", "dav-c220", "MEMORY_BASE", 50),
-    "DAV_3510": Architecture("a5", "dav-c310", "REGISTER_BASE", 1000),
+    "DAV_2201": Architecture("a3", "dav-c220", "MEMORY_BASE"),
+    "DAV_3510": Architecture("a5", "dav-c310", "REGISTER_BASE"),
 }
 
 

@@ -10,13 +10,15 @@ from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Alloc, Body, Loop, Op, Program, Statement, map_bodies
 from pypto.ir.scalars import Scalar, Var
+from pypto.ir.source import CubeTile
 from pypto.ir.values import Buffer, Region, Value, View
 
 SPLIT_K_LOOP = "split K"
 
 
 def split_k(program: Program) -> Program:
-    if not any(site.unit == "cube" and site.shape[-1] is True for site in program.tile_sites):
+    shapes = (site.shape for site in program.tile_sites)
+    if not any(isinstance(shape, CubeTile) and shape.split_k for shape in shapes):
         return program
     return replace(program, body=tuple(_rewrite(program.body)))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pypto.chips import Chip
+from pypto.chips import Chip, get_chip
 
 PROGRAM = "program.json"
 STATIC_TOPOLOGY = "topo.json"
@@ -33,4 +33,4 @@ FLOW_LEAD_US = 0.0001
 
 
 def ticks_per_us(chip: Chip | None) -> int:
-    return 1000 if chip and chip.arch == "DAV_3510" else 50
+    return (chip or get_chip("DAV_2201")).counter_mhz
