@@ -9,7 +9,6 @@ from typing import NamedTuple
 from pypto.compiler.space import Space
 from pypto.ir import primitives as prim
 from pypto.ir.program import Op
-from pypto.ir.sizes import round_up as round_up
 from pypto.ir.source import CubeTile, TileSite
 from pypto.ir.values import Shape, Value
 
