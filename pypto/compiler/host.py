@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
+from pypto.compiler.concats import store_concat_parts
 from pypto.compiler.diagnostics import Diagnostic
 from pypto.compiler.outputs import build_in_outputs
-from pypto.compiler.space import Space
+from pypto.compiler.space import Space, find_space
 from pypto.compiler.widening import widen_loops
 from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BF16, FP32
-from pypto.ir.program import Block, Op, Program
+from pypto.ir.program import Block, Op, Program, all_ops, reads
+from pypto.ir.sizes import round_up
 from pypto.ir.values import Value
 
 _TILE_ELEMENTS = 4096
@@ -45,17 +47,27 @@ class HostTarget:
     threads: int = field(default_factory=torch.get_num_threads)
 
     def prepare(self, program: Program) -> Program:
-        return widen_loops(build_in_outputs(program))
+        program = widen_loops(build_in_outputs(program))
+        # The back end does as much for the concats that stay inside a tile.
+        body = store_concat_parts(
+            program.body, lambda op: not self.rearranges_in_tile(op, find_space([op]))
+        )
+        same = all(a is b for a, b in zip(all_ops(body), all_ops(program.body), strict=False))
+        return program if same else replace(program, body=body)
 
     def rearranges_in_tile(self, op: Op, space: Space) -> bool:
-        return space.uncut <= _LARGEST_JOINED_ELEMENTS
+        return space.uncut <= _most_joined(space)
 
     def fuses(self, joined: Space, producer: Space, consumer: Space) -> bool:
         if joined.matmuls:
             owner = producer if producer.matmuls else consumer
             return len(joined.matmuls) == 1 and joined.extents == owner.extents
+        # Left apart, a small update of a running total is all that iterations take turns at.
+        small = max(8 * consumer.uncut, _TILE_ELEMENTS // 2) <= producer.uncut
+        if small and not joined.extents and any(map(_reads_carried, consumer.ops)):
+            return False
         # Work along rows and work along columns would leave one large tile between them.
-        if joined.uncut > max(producer.uncut, consumer.uncut, _LARGEST_JOINED_ELEMENTS):
+        if joined.uncut > max(producer.uncut, consumer.uncut, _most_joined(joined)):
             return False
         # A long reduction takes its elementwise work along, and needs no scratch for it.
         return joined.uncut <= _CACHED_ELEMENTS or all(
@@ -78,7 +90,12 @@ class HostTarget:
                 wanted = _STREAMED_COLUMNS
             else:
                 wanted = min(_CACHED_ELEMENTS // max(space.uncut, 1), _CACHED_COLUMNS)
-            sizes[axis] = _even(extents[axis], max(wanted, _LINE_ELEMENTS), _LINE_ELEMENTS)
+            wanted = max(wanted, _LINE_ELEMENTS)
+            sizes[axis] = _even(extents[axis], wanted, _LINE_ELEMENTS)
+            # Short rows run on into the axis before them.
+            while len(contiguous) == 1 and axis and wanted >= 2 * extents[axis]:
+                axis, wanted = axis - 1, wanted // extents[axis]
+                sizes[axis] = _even(extents[axis], wanted, 1)
         for axis in reversed(range(len(sizes))):
             wanted = sizes[axis] * _TILE_ELEMENTS // max(1, space.largest_tile(sizes))
             if wanted > sizes[axis]:
@@ -104,7 +121,7 @@ class HostTarget:
         largest = min(largest, _MOST_TILE_PRODUCTS // max(depth, 1))
 
         def sides(down: int, across: int) -> tuple[int, int]:
-            return _round_up(-(-rows // down), 12), _round_up(-(-columns // across), 64)
+            return round_up(-(-rows // down), 12), round_up(-(-columns // across), 64)
 
         # Where the left operand is read in place, only the right one's packing repeats.
         in_place = matmul.operands[0].dtype in (FP32, BF16) and not matmul.primitive.a_transposed
@@ -124,6 +141,19 @@ class HostTarget:
             if axis is not None:
                 sizes[axis] = size
         return tuple(sizes)
+
+
+def _reads_carried(op: Op) -> bool:
+    return any(view.buffer.role == "local" or not op.result for view in reads(op))
+
+
+def _most_joined(space: Space) -> int:
+    """The elements that a tile may have to keep together: more, if they are one row in memory."""
+    for value, cuts in space.axes.items():
+        is_whole = [cut is None for cut, size in zip(cuts, value.shape, strict=True) if size > 1]
+        if is_whole != sorted(is_whole):
+            return _LARGEST_JOINED_ELEMENTS
+    return _CACHED_ELEMENTS if space.extents else _LARGEST_JOINED_ELEMENTS
 
 
 def _contiguous_axes(space: Space) -> set[int]:
@@ -146,7 +176,7 @@ def _reads_once(space: Space) -> bool:
     """Whether the tile's large values pass through registers only, so its size is no burden."""
     reduced: set[Value] = set()
     for op in space.ops:
-        if not isinstance(op.primitive, _STREAMING | prim.Scan):
+        if not isinstance(op.primitive, _STREAMING | prim.Scan | prim.Concat):
             return False
         if isinstance(op.primitive, prim.Reduce) or reduced.intersection(op.operands):
             if any(op.value.elements > x.elements for x in op.operands if x in reduced):
@@ -163,11 +193,7 @@ def _aligning(space: Space, sizes: list[int], axis: int) -> int:
     return rows if space.extents[axis] >= _ALIGNED_TILES * rows and _reads_once(space) else 1
 
 
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
 def _even(extent: int, wanted: int, multiple: int) -> int:
     """A size near `wanted` that leaves no sliver of a last tile."""
     pieces = max(round(extent / wanted), 1)
-    return min(_round_up(-(-extent // pieces), multiple), extent)
+    return min(round_up(-(-extent // pieces), multiple), extent)

@@ -15,6 +15,7 @@ import torch
 from pypto.backends import cpu
 from pypto.ir.program import Arguments
 from pypto.timing import build_topology
+from pypto_lab.gallery import EXAMPLES
 from tests.cpu.programs import Builder
 
 
@@ -145,3 +146,22 @@ def test_a_measurement_can_be_watched_from_another_thread():
         executable._measuring.cancel.value = 1
         assert isinstance(running.exception(), KeyboardInterrupt)
     assert sum(map(len, partial.spans)) > 0 and partial.latency_us > 0
+
+
+@pytest.mark.parametrize("name", ["layer_norm_backward", "flash_attention", "w8a8_ffn", "softmax"])
+def test_results_repeat_bit_for_bit(name):
+    example = EXAMPLES[name]
+    first, second = (example.arguments("large") for _ in range(2))
+    example.kernel(*first)
+    example.kernel(*second)
+    assert all(torch.equal(a, b) for a, b in zip(first[:-1], second[:-1], strict=True))
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm_backward"])
+def test_scratch_does_not_grow_with_the_tensors(name, monkeypatch):
+    def held(rows):
+        monkeypatch.setattr(cpu.executable, "_idle", [])
+        EXAMPLES[name].kernel(*EXAMPLES[name].arguments("large", rows=rows))
+        return cpu.executable._idle[0].header[cpu.context.Header.HELD]
+
+    assert held(8192) <= 2 * held(1024) < 2**21

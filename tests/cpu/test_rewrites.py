@@ -117,3 +117,52 @@ def test_a_scatter_goes_straight_to_an_output_that_is_not_read_meanwhile(reads_o
     prepared = HostTarget().prepare(kernel.trace(*arguments).specialization.program)
     if not in_place:
         assert any(isinstance(s, Alloc) for s in prepared.body) == reads_output
+
+
+@pytest.mark.parametrize("rows", [70_000, 90_000, 10])
+def test_a_long_concat_is_stored_part_by_part(rows):
+    @pypto.jit
+    def kernel(x: Whole, y: Whole, out: Rows):
+        out[0:, :] = pypto.cast(pypto.concat([y, x * 2.0], 0), pypto.DT_FP16)
+
+    x, y, out = torch.randn(40_000, 2), torch.randn(40_000, 2), torch.zeros(rows, 2).half()
+    plan = pypto.profile(kernel, x, y, out, backend="cpu").plan
+    assert not any(isinstance(statement, Alloc) for statement in walk(plan.program.body))
+    assert torch.equal(out[:80_000], torch.cat([y, x * 2]).half()[:rows])
+
+
+def test_a_long_concat_may_swap_the_halves_that_it_reads():
+    @pypto.jit
+    def kernel(x: Whole):
+        x[:] = pypto.concat([x[40_000:], x[:40_000]], 0)
+
+    x = torch.arange(80_000.0)
+    kernel(x)
+    assert torch.equal(x, torch.arange(80_000.0).roll(40_000))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 37, 256])
+def test_tiles_beyond_the_last_row_are_skipped_but_counted(rows):
+    @pypto.jit
+    def kernel(x: Rows, out: Rows):
+        out[0:, :] = pypto.softmax(pypto.view(x, [256, 1000], [0, 0]), -1)
+
+    x, out = torch.randn(rows, 1000), torch.zeros(300, 1000)
+    run = pypto.profile(kernel, x, out, backend="cpu")
+    torch.testing.assert_close(out[:rows], x.softmax(-1))
+    assert not out[rows:].any()
+    assert run.timeline.count.sum() == len(run.topology)
+
+
+@pytest.mark.parametrize("middle", [pypto.DT_FP16, pypto.DT_FP32])
+@pytest.mark.parametrize("target", [torch.int8, torch.uint8])
+def test_integers_saturate_by_way_of_a_float(middle, target):
+    @pypto.jit
+    def kernel(x: Whole, out: Whole):
+        half = pypto.cast(pypto.cast(x, middle), pypto.DT_FP16)
+        out[:] = pypto.cast(half, out.dtype, satmode=pypto.SaturationMode.ON)
+
+    x = torch.tensor([*range(-300, 300), 2049, 65520, 2**31 - 1, -(2**31)], dtype=torch.int32)
+    out, limits = torch.zeros(len(x), dtype=target), torch.iinfo(target)
+    kernel(x, out)
+    assert torch.equal(out, x.clamp(limits.min, limits.max).to(target))

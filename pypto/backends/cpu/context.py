@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from pypto.backends.cpu.text import WORD
 from pypto.ir.scalars import INT_MAX
+from pypto.ir.sizes import round_up
 
 LINE = 64
 MEMORY_LIMIT = min(16 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
@@ -46,11 +47,26 @@ class Status(enum.IntEnum):
     """Success, but holding more than `MEMORY_KEPT`."""
 
 
+class Sharing:
+    """How threads share the items of a region."""
+
+    NONE = 0
+    FIXED = 1
+    """Each takes one run, so its data stays in its cache from one launch to the next."""
+    BALANCED = 2
+    """Each starts on its own run, and then helps with the others'."""
+    IN_TURN = 3
+    """Items start in order, so each may wait for the one before it."""
+
+
 class Header:
-    CANCEL, THREADS, STRIDE, HELD, PROBE, EPOCH, START, END = range(8)
+    """Each group has its own cache line: one that another core has written is slow to read."""
+
+    CANCEL, THREADS, STRIDE, PROBE = range(4)
     # The parallel region that is running. No item after LAST starts.
-    FUNCTION, CAPTURED, GRAIN, TASKS_PER_ITEM, LAST = range(8, 13)
-    SIZE = 16
+    FUNCTION, CAPTURED, COUNT, TASKS_PER_ITEM, SHARING, LAST = range(8, 14)
+    HELD, EPOCH, START, END = range(16, 20)
+    SIZE = 32
 
 
 class Worker:
@@ -75,7 +91,7 @@ class Context:
 
     def __init__(self, threads: int, slots: int) -> None:
         self.threads, self.slots = threads, slots
-        stride = -(-(Worker.SLOTS + slots * Slot.SIZE) // 16) * 16
+        stride = round_up(Worker.SLOTS + slots * Slot.SIZE, 16)
         size = Header.SIZE + threads * stride
         memory = np.zeros(size + LINE // WORD, np.int64)
         words = memory[-memory.ctypes.data % LINE // WORD :][:size]

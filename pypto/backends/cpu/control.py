@@ -8,13 +8,14 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from pypto.backends.cpu import effort, loops
-from pypto.backends.cpu.context import Header, Slot, Status, Worker
+from pypto.backends.cpu import effort, loops, runtime
+from pypto.backends.cpu.context import Header, Sharing, Slot, Status, Worker
 from pypto.backends.cpu.dependence import Dependence
 from pypto.backends.cpu.inspector import MOST_ACCESSES, Inspector, is_balanced
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.text import Function
-from pypto.backends.cpu.tiles import tile_closure
+from pypto.backends.cpu.tiles import live_tiles, tile_closure
+from pypto.backends.cpu.turns import Turns
 from pypto.backends.cpu.unit import Closure, Unit, read_integer
 from pypto.ir import scalars
 from pypto.ir.program import (
@@ -40,6 +41,7 @@ from pypto.ir.values import Buffer
 ENTRY = "kernel"
 TRIPS_PER_THREAD = 8
 """A loop with fewer iterations than this is collapsed with its inner loops, for balance."""
+TURNS_PER_THREAD = 2
 STATEMENTS_PER_FUNCTION = 64
 """LLVM's time grows faster than a function does."""
 _LARGEST_SIZE = 2**60
@@ -74,7 +76,7 @@ class KernelWriter:
         unit.module.add(f"define i64 @{ENTRY}{f.text()}")
         self.text = str(unit.module)
 
-    def _body(self, f: Function, body: Body) -> None:
+    def _body(self, f: Function, body: Body, turns: Turns | None = None) -> None:
         released = _last_uses(body)
         slots: dict[Buffer, int] = {}
         for start in range(0, len(body), STATEMENTS_PER_FUNCTION):
@@ -84,7 +86,8 @@ class KernelWriter:
                     if isinstance(statement, Alloc):
                         slots[statement.buffer] = self._allocate(inner, statement)
                     else:
-                        self._statement(inner, statement)
+                        with turns.around(inner, position) if turns else nullcontext():
+                            self._statement(inner, statement)
                     self._free_slots += (slots[buffer] for buffer in released[position])
 
     @contextmanager
@@ -105,13 +108,7 @@ class KernelWriter:
         unit = self.unit
         match statement:
             case Block():
-                parallel = (
-                    statement.tiles > 1
-                    and not statement.ordered
-                    and effort.cycles([statement]) >= effort.PARALLEL_CYCLES
-                )
-                closure = tile_closure(unit, statement, self._loops.get(statement))
-                self.unit.spread(f, closure, statement.tiles, 1, int(parallel))
+                self._block(f, statement)
             case ReadScalar(var, view, indices):
                 f.bind(var, read_integer(f, unit.element(view, indices), view))
             case WriteScalar(view, indices, value):
@@ -134,6 +131,17 @@ class KernelWriter:
                 self._loop(f, statement)
             case _:
                 raise AssertionError(f"{statement} is outside every block")
+
+    def _block(self, f: Function, block: Block) -> None:
+        closure = tile_closure(self.unit, block, self._loops.get(block))
+        count, cycles = live_tiles(block), effort.cycles([block])
+        enough = max(-(-effort.PARALLEL_CYCLES * block.tiles // cycles), 2)
+        parallel = 0 if block.ordered else scalars.less(enough - 1, count)
+        self.unit.spread(f, closure, count, 1, parallel * effort.sharing(cycles))
+        if count != block.tiles:
+            with f.when(block.tiles - count):
+                runtime.mark.link(self.unit.module)
+                runtime.count_tasks(f, f.parameters[0], block.tiles - count)
 
     def _allocate(self, f: Function, alloc: Alloc) -> int:
         buffer = alloc.buffer
@@ -171,6 +179,11 @@ class KernelWriter:
             enough = planned * TRIPS_PER_THREAD  # Few iterations may be uneven, and tiles are not.
         inspectable = sum(map(len, dependence.shared.values())) <= MOST_ACCESSES
         hopeful = dependence.is_hopeful if inspectable else dependence.is_proved
+        if not hopeful and dependence.sections and dependence.overlaps_well:
+            enough = max(enough, planned * TURNS_PER_THREAD)
+            if trips is None or trips >= enough:
+                self._loop_in_turns(f, dependence, enough)
+                return
         if not hopeful or (trips is not None and trips < enough):
             with loops.sequential(f, loop):
                 self._body(f, loop.body)
@@ -181,7 +194,7 @@ class KernelWriter:
         if dependence.is_proved:
             plenty = scalars.less(threads * TRIPS_PER_THREAD, count)
             parallel = scalars.maximum(plenty, is_balanced(count, threads))
-            parallel *= scalars.less(enough - 1, count)
+            parallel *= scalars.less(enough - 1, count) * _sharing(loop, count)
         if dependence.is_proved and not (inspectable and dependence.collapses):
             self.unit.spread(f, iteration, count, 0, parallel)
             return
@@ -198,6 +211,24 @@ class KernelWriter:
             f.write(pending, 0, declined)
         with f.when(f.read(pending)):
             self.unit.spread(f, iteration, count, 0, parallel)
+
+    def _loop_in_turns(self, f: Function, dependence: Dependence, enough: int) -> None:
+        loop, iteration = dependence.loop, Function.closure("variables")
+        count, trip = loops.trip_count(f, loop), iteration.parameters[2]
+        alone = f.read(f.parameters[0], Worker.ALONE)
+        shared = f.bind(Var("shared"), f.number(scalars.less(enough - 1, count) * (1 - alone)))
+        loops.bind_index(iteration, loop, trip)
+        turns = Turns(f, self.unit.module, dependence.sections, trip, shared)
+        self._body(iteration, loop.body, turns)
+        closure = self.unit.closure("iteration", iteration)
+        self.unit.spread(f, closure, count, 0, shared * Sharing.IN_TURN)
+
+
+def _sharing(loop: Loop, count: Scalar) -> Scalar:
+    if any(isinstance(statement, Loop | If) for statement in loop.body):
+        return Sharing.BALANCED  # Iterations may differ widely.
+    most = effort.BALANCED_CYCLES
+    return effort.sharing(scalars.minimum(count, most) * min(effort.cycles(loop.body), most))
 
 
 def _most_cycles(f: Function, body: Body, sizes: frozenset[Var]) -> Scalar:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -97,6 +98,30 @@ class Dependence:
     @functools.cached_property
     def is_proved(self) -> bool:
         return self.is_hopeful and all(map(self._is_striped, self.shared.values()))
+
+    @functools.cached_property
+    def sections(self) -> list[range]:
+        """Runs of the body's statements. If iterations keep their order in each, they may overlap.
+
+        Each holds all the accesses to some buffer that carries something, like a running sum.
+        """
+        carriers = {buffer for buffer, found in self.shared.items() if not self._is_striped(found)}
+        users: dict[Buffer, list[int]] = defaultdict(list)
+        for position, statement in enumerate(self.loop.body):
+            for inner in walk([statement]):
+                for region, _ in accesses(inner):
+                    users[region.view.buffer].append(position)
+        spans = {(users[buffer][0], users[buffer][-1] + 1) for buffer in carriers}
+        return [range(*span) for span in sorted(spans)]
+
+    @functools.cached_property
+    def overlaps_well(self) -> bool:
+        """Whether threads that take turns in the sections would seldom wait."""
+        body = self.loop.body
+        longest = max((effort.cycles(body[s.start : s.stop]) for s in self.sections), default=0)
+        return not any(isinstance(s, Probe) for s in self.statements) and (
+            effort.cycles(body) >= max(2 * longest, effort.TURN_CYCLES * len(self.sections))
+        )
 
     @functools.cached_property
     def collapses(self) -> bool:

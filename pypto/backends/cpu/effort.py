@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pypto.backends.cpu.context import Sharing
 from pypto.ir import primitives as prim
+from pypto.ir import scalars
 from pypto.ir.program import Block, Body, If, Loop, Op, Statement, walk
+from pypto.ir.scalars import Scalar
 
 PARALLEL_CYCLES = 32_000
 """Less work than this is done before other threads could help."""
+BALANCED_CYCLES = 1_000_000
+"""With less work than this, evening out the threads costs more than it saves."""
+TURN_CYCLES = 3_000
+"""An iteration needs this much work for each time that it waits for another thread's."""
 BRIEF_CYCLES = 10**7
 """Less work than this is over before anyone could interrupt it."""
 ASSUMED_TRIPS = 16
@@ -42,6 +49,11 @@ def op_cycles(op: Op) -> int:
         case prim.Load() | prim.Store() | prim.Reduce():
             return elements // 12
     return 0
+
+
+def sharing(cycles: Scalar) -> Scalar:
+    """For items that are alike, and take this long in all."""
+    return scalars.select(scalars.less(cycles, BALANCED_CYCLES), Sharing.FIXED, Sharing.BALANCED)
 
 
 def trips(loop: Loop) -> int | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pypto.backends.cpu import effort, loops, runtime
-from pypto.backends.cpu.context import Header, Slot, Status, Worker
+from pypto.backends.cpu.context import Header, Sharing, Slot, Status, Worker
 from pypto.backends.cpu.dependence import Access, Dependence, accesses
 from pypto.backends.cpu.runtime import Box
 from pypto.backends.cpu.text import WORD, Function
@@ -67,7 +67,9 @@ class Inspector:
         f.leave_if(conflict(f, self.boxes, f.read(self.box_count), self.rank), _DECLINED)
         f.write(self.tasks, 0, self.row_words * WORD)
         run = f.address_of(runtime.run_task.link(module).name)
-        status = runtime.spread.link(module)(f, self.worker, run, self.tasks, count, 0, 1)
+        status = runtime.spread.link(module)(
+            f, self.worker, run, self.tasks, count, 0, Sharing.BALANCED
+        )
         return self.unit.closure("inspect", f, status)
 
     def _reserve(self, slot: int, words: int) -> Scalar:

@@ -33,6 +33,7 @@ from pypto.ir import scalars
 from pypto.ir.dtypes import BOOL, INT32, INT64
 from pypto.ir.program import Op
 from pypto.ir.scalars import Expr, Scalar
+from pypto.ir.sizes import round_up
 
 UNROLLED_INSTRUCTIONS_PER_REGISTER = 9
 SCALAR_INSTRUCTIONS = 7
@@ -177,7 +178,7 @@ class NestWriter:
         f, v, wide = self.f, self.v, self._width * self._unroll
         chunked = folded.size > 2 * ROWS_PER_CHUNK and self._lane.size > wide
         chunk = ROWS_PER_CHUNK if chunked else max(folded.size, 1)
-        room = -(-self._lane.size // wide) * wide * STATE_BYTES
+        room = round_up(self._lane.size, wide) * STATE_BYTES
         saved = self._workspace(room * len(self._folds)) if chunked else 0
         with f.loop(0, scalars.maximum(folded.valid, 1), chunk) as start:
             stop = scalars.minimum(start + chunk, folded.valid)

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.matmul import can_round
+from pypto.compiler.concats import store_concat_parts
 from pypto.ir import dtypes, scalars
 from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BF16, FP16, FP32
-from pypto.ir.program import Op, reads, writes
+from pypto.ir.program import Op, all_ops, reads, writes
 from pypto.ir.scalars import Scalar
-from pypto.ir.values import Buffer, Region, Scalars, Shape, Value, row_major
+from pypto.ir.values import Buffer, Scalars, Shape, Value, row_major
 
 
 def product_shape(op: Op) -> tuple[int, int, int]:
@@ -26,32 +27,14 @@ def product_shape(op: Op) -> tuple[int, int, int]:
 
 def aim_at_stores(ops: Sequence[Op], machine: Machine) -> list[Op]:
     """The same work, with concats and matmuls that are only stored made for their destination."""
+    ops = [*all_ops(store_concat_parts(tuple(ops)))]
     uses = Counter(operand for op in ops for operand in op.operands)
     producers = {op.result: op for op in ops}
     result: dict[Op, None] = {}
 
-    def add(op: Op) -> None:
+    for op in ops:
         source = producers[op.operands[0]] if len(op.operands) == 1 else None
         match source and uses[source.value] == 1 and source.primitive, op.primitive:
-            case prim.Concat(), prim.Elementwise() if (
-                source and source.value.shape == op.value.shape
-            ):
-                del result[source]
-                pieces = [replace(x, dtype=op.value.dtype) for x in source.operands]
-                for piece, x in zip(pieces, source.operands, strict=True):
-                    result[replace(op, operands=(x,), result=piece)] = None
-                op = producers[op.value] = replace(source, operands=tuple(pieces), result=op.value)
-            case prim.Concat(axis), prim.Store(region) as store if source:
-                del result[source]
-                start = 0
-                for x in source.operands:
-                    offsets, extent = list(region.offsets), list(region.extent)
-                    offsets[axis] += start
-                    extent[axis] = scalars.clamp(extent[axis] - start, x.shape[axis])
-                    part = replace(store, region=Region(region.view, tuple(offsets), tuple(extent)))
-                    result[replace(op, primitive=part, operands=(x,))] = None
-                    start += x.shape[axis]
-                return
             case prim.Matmul(), prim.Elementwise("cast") if (
                 source
                 and source.value.dtype is FP32
@@ -67,9 +50,6 @@ def aim_at_stores(ops: Sequence[Op], machine: Machine) -> list[Op]:
                 result[replace(source, result=stored)] = None
                 op = replace(op, operands=(stored,))
         result[op] = None
-
-    for op in ops:
-        add(op)
     return list(result)
 
 

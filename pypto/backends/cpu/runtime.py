@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import torch
 
 from pypto.backends.cpu import context, machine
-from pypto.backends.cpu.context import LINE, SPAN_WORDS, Header, Slot, Status, Worker
+from pypto.backends.cpu.context import LINE, SPAN_WORDS, Header, Sharing, Slot, Status, Worker
 from pypto.backends.cpu.text import WORD, Function, Module
 from pypto.ir.scalars import (
     INT_MAX,
@@ -39,7 +39,7 @@ COMPARISONS_PER_BOX = 512
 
 # Searching from torch's own library finds the OpenMP runtime that it uses.
 _torch_library = ctypes.CDLL(torch._C.__file__)
-_OPENMP = ("GOMP_parallel", "omp_get_thread_num")
+_OPENMP = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 HAS_OPENMP = all(hasattr(_torch_library, name) for name in _OPENMP)
 
 # Stores that bypass the caches are ordered only by this.
@@ -49,8 +49,10 @@ _EXTERNAL = (
     "declare void @free(ptr)",
     "declare void @qsort(ptr, i64, i64, ptr)",
     "declare i32 @clock_gettime(i32, ptr)",
+    "declare i32 @sched_yield()",
     "declare void @GOMP_parallel(ptr, ptr, i32, i32)",
     "declare i32 @omp_get_thread_num()",
+    "declare i32 @omp_get_num_threads()",
 )
 
 
@@ -165,34 +167,53 @@ def _run_items(
     return 0
 
 
+def _ask_openmp(f: Function, name: str) -> Scalar:
+    return (
+        f.define(f"sext i32 {f.value(f'call i32 @omp_get_{name}()')} to i64") if HAS_OPENMP else 0
+    )
+
+
+def _run_of(count: Scalar, owners: Scalar, lane: Scalar) -> list[Scalar]:
+    """The first item of a lane's even share, and its end."""
+    share = div(count, owners)
+    extra = count - share * owners
+    return [minimum(n, owners) * share + minimum(n, extra) for n in (lane, lane + 1)]
+
+
 @_core
 def _work(f: Function, header: Scalar) -> Scalar:
-    """One thread of a parallel region: does its own share, then helps with the others'.
+    """One thread of a parallel region.
 
     A failure stops only later items, so the error reported is the one a single thread would meet.
     """
-    lane: Scalar = 0
-    if HAS_OPENMP:
-        lane = f.define(f"sext i32 {f.value('call i32 @omp_get_thread_num()')} to i64")
+    lane = _ask_openmp(f, "thread_num")
     worker, threads = _worker(f, header, lane), f.read(header, Header.THREADS)
-    function, captured, grain, tasks = (f.read(header, Header.FUNCTION + n) for n in range(4))
+    function, captured, count, tasks, sharing = (
+        f.read(header, Header.FUNCTION + n) for n in range(5)
+    )
     expected = f.words(1)
     f.write(expected, 0, -1)
-    with f.loop(lane, lane + threads) as turn:
+
+    def run(first: Scalar, stop: Scalar) -> None:
+        with f.when(first - f.read(expected)):
+            mark(f, worker)
+            f.write(worker, Worker.ITEM, first)
+        f.write(expected, 0, stop)
+        with f.when(_run_items(f, worker, function, captured, first, stop, tasks)):
+            f.write(worker, Worker.FAILED_ITEM, first)
+            f.atomic("min", header, Header.LAST, first)
+
+    with f.when(equal(sharing, Sharing.FIXED)):
+        # OpenMP may grant fewer threads than were asked for.
+        run(*_run_of(count, _ask_openmp(f, "num_threads"), lane))
+    grain = select(equal(sharing, Sharing.IN_TURN), 0, div(count, threads * CHUNKS_PER_THREAD)) + 1
+    with f.when(sharing - Sharing.FIXED), f.loop(lane, lane + threads) as turn:
         owner = _worker(f, header, mod(turn, threads))
         end = f.read(owner, Worker.END)
         with f.repeat() as done:
             first = f.atomic("add", owner, Worker.NEXT, grain)
             f.jump_if(less(minimum(end - 1, f.read(header, Header.LAST, shared=True)), first), done)
-            with f.when(first - f.read(expected)):
-                mark(f, worker)
-                f.write(worker, Worker.ITEM, first)
-            stop = first + minimum(grain, end - first)
-            f.write(expected, 0, stop)
-            status = _run_items(f, worker, function, captured, first, stop, tasks)
-            with f.when(status):
-                f.write(worker, Worker.FAILED_ITEM, first)
-                f.atomic("min", header, Header.LAST, first)
+            run(first, first + minimum(grain, end - first))
     f.emit(_FLUSH)
     return mark(f, worker)
 
@@ -205,20 +226,17 @@ def spread(
     captured: Scalar,
     count: Scalar,
     tasks_per_item: Scalar,
-    parallel: Scalar,
+    sharing: Scalar,
 ) -> Scalar:
-    """Calls a closure for each index below `count`, on all threads if `parallel` and allowed."""
-    with f.when(maximum(equal(parallel, 0), f.read(worker, Worker.ALONE))):
+    """Calls a closure for each index below `count`, on all threads if `sharing` and allowed."""
+    with f.when(maximum(equal(sharing, Sharing.NONE), f.read(worker, Worker.ALONE))):
         f.leave(_run_items(f, worker, function, captured, 0, count, tasks_per_item))
     header = f.read(worker, Worker.CONTEXT)
     threads, epoch = f.read(header, Header.THREADS), f.read(header, Header.EPOCH)
-    share = div(count, threads)
-    extra = count - share * threads
-    with f.loop(0, threads) as lane:
-        ends = (n * share + minimum(n, extra) for n in (lane, lane + 1))
-        f.write(_worker(f, header, lane), Worker.NEXT, *ends)
-    grain = div(share, CHUNKS_PER_THREAD) + 1
-    f.write(header, Header.FUNCTION, function, captured, grain, tasks_per_item, INT_MAX)
+    owners = select(equal(sharing, Sharing.IN_TURN), 1, threads)
+    with f.when(sharing - Sharing.FIXED), f.loop(0, threads) as lane:
+        f.write(_worker(f, header, lane), Worker.NEXT, *_run_of(count, owners, lane))
+    f.write(header, Header.FUNCTION, function, captured, count, tasks_per_item, sharing, INT_MAX)
     mark(f, worker)
     f.write(header, Header.EPOCH, epoch + 1)
     f.write(worker, Worker.ALONE, 1)
@@ -231,6 +249,29 @@ def spread(
     mark(f, worker)
     poll(f, header)
     return less(f.read(header, Header.LAST), INT_MAX) * int(Status.FAILED)
+
+
+@_core
+def await_turn(f: Function, worker: Scalar, turn: Scalar, item: Scalar) -> Scalar:
+    """Returns once the word at `turn` is `item`, or with a status if it never will be."""
+    header = f.read(worker, Worker.CONTEXT)
+    mark(f, worker)
+    with f.repeat() as reached:
+        f.jump_if(equal(f.read(turn, shared=True), item), reached)
+        poll(f, header)
+        f.leave_if(less(f.read(header, Header.LAST, shared=True), item), int(Status.CANCELLED))
+        f.value("call i32 @sched_yield()")
+    f.emit("fence acquire")
+    return mark(f, worker)
+
+
+@_core
+def pass_turn(f: Function, worker: Scalar, turn: Scalar) -> Scalar:
+    mark(f, worker)
+    f.emit(_FLUSH)
+    f.emit("fence release")
+    f.atomic("add", turn, 0, 1)
+    return 0
 
 
 @_core

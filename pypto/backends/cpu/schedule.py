@@ -41,6 +41,7 @@ from pypto.ir import primitives as prim
 from pypto.ir.dtypes import DataType
 from pypto.ir.program import Op, reads, writes
 from pypto.ir.scalars import Expr, Scalar, Var
+from pypto.ir.sizes import round_up
 from pypto.ir.values import Buffer, Region, Scalars, Shape, Value, View, row_major
 
 RECOMPUTED_INSTRUCTIONS = 2
@@ -366,7 +367,7 @@ class Schedule:
         assert isinstance(nest, Nest)
         *outer, row = value.shape
         if row > 4 * LINE:  # Then padding costs little, and keeps every vector aligned.
-            row = -(-row // LINE) * LINE
+            row = round_up(row, LINE)
         home = self._settle(value, self.allocate((*outer, row), value.dtype), step)
         nest.sinks.append(Write(nest.known[value, own], home.along(own, len(own))))
         return home

@@ -14,6 +14,7 @@ from pypto.backends.cpu.schedule import Schedule
 from pypto.backends.cpu.terms import Fold, Nest, Parts, Put, Step, own_axes
 from pypto.ir import dtypes, scalars
 from pypto.ir.scalars import Var
+from pypto.ir.sizes import round_up
 
 MOST_PARTS = 64
 _WHOLE_VECTORS = 64
@@ -42,7 +43,7 @@ def _share(nest: Nest, schedule: Schedule) -> Iterator[Step]:
     axis = axes[0]
     size = -(-nest.shape[axis] // wanted)
     if math.prod(nest.shape[axis + 1 :]) == 1:
-        size = -(-size // _WHOLE_VECTORS) * _WHOLE_VECTORS
+        size = round_up(size, _WHOLE_VECTORS)
     count = -(-nest.shape[axis] // size)
     index = Var("part", 0, count - 1)
     shape, valid = list(nest.shape), list(nest.valid)
@@ -63,6 +64,6 @@ def _share(nest: Nest, schedule: Schedule) -> Iterator[Step]:
             strides = tuple(0 if a == axis else stride for a, stride in enumerate(own.strides))
             sink = sink._replace(array=own._replace(strides=strides))
         part.sinks.append(sink)
-    yield Parts(part, index, count)
+    yield Parts(part, index, count, cycles)
     if totals.sinks:
         yield totals

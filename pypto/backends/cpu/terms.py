@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pypto.backends.cpu import effort
 from pypto.ir import primitives as prim
-from pypto.ir.dtypes import DataType
+from pypto.ir.dtypes import INT16, INT32, INT64, DataType
 from pypto.ir.program import Op
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Scalars, Shape, Value
@@ -143,6 +143,11 @@ class Nest:
         return term
 
     def compute(self, fn: str, dtype: DataType, *operands: Term) -> Term:
+        if fn == "saturate" and dtype.bytes == 1 and (whole := _integer_behind(operands[0])):
+            # An NPU reaches INT8 by way of a float, in which every such integer is exact.
+            low, high = (self.add(Constant(whole.dtype, frozenset(), x)) for x in dtype.limits)
+            raised = self.compute("maximum", whole.dtype, whole, low)
+            return self.compute("cast", dtype, self.compute("minimum", whole.dtype, raised, high))
         varies = frozenset().union(*(operand.varies for operand in operands))
         return self.add(Compute(dtype, varies, fn, operands))
 
@@ -156,6 +161,13 @@ class Nest:
         yield from (sink.array for sink in self.sinks if not isinstance(sink, Put))
 
 
+def _integer_behind(term: Term) -> Term | None:
+    """The wide signed integer that `term` is a cast of, if any."""
+    if isinstance(term, Compute) and term.fn == "cast":
+        return term.operands[0] if term.operands[0].dtype in (INT16, INT32, INT64) else None
+    return None
+
+
 @dataclass(eq=False)
 class Parts:
     """Runs a nest for each `index` below `count`, in any order."""
@@ -163,6 +175,7 @@ class Parts:
     nest: Nest
     index: Var
     count: int
+    cycles: int
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from pypto.backends.cpu import runtime
+from pypto.backends.cpu import effort, runtime
 from pypto.backends.cpu.context import LINE, Slot, Worker
 from pypto.backends.cpu.lanes import Vectors
 from pypto.backends.cpu.matmul import gemm
@@ -23,9 +23,26 @@ from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.program import Block, Loop, Op
 from pypto.ir.scalars import Scalar, Var
+from pypto.ir.sizes import round_up
 
 STACK_BYTES = 2048
 """A tile with no more scratch than this may be so short that asking for memory would show."""
+
+
+def live_tiles(block: Block) -> Scalar:
+    """How many tiles come before those that can neither write nor fail, as in a loop's tail."""
+    cut = next((n for n, axis in enumerate(block.grid) if axis.tiles > 1), None)
+    if cut is None:
+        return block.tiles
+    axis = block.grid[cut]
+    reach: Scalar = 0
+    for op, whole in zip(block.ops, block.untiled, strict=True):
+        if op.result is None or isinstance(op.primitive, prim.Gather):
+            stored = isinstance(whole.primitive, prim.Store) and whole.primitive.region.extent
+            sizes = dict(zip(block.axes[op.value], stored or whole.value.valid, strict=True))
+            reach = scalars.maximum(reach, sizes.get(cut, axis.extent))
+    rows = scalars.ceil_div(reach, axis.size)
+    return rows * (block.tiles // axis.tiles)
 
 
 def tile_closure(unit: Unit, block: Block, loop: Loop | None) -> Closure:
@@ -111,7 +128,9 @@ class _TileWriter:
         # The parts are all one task, so the worker's open span stays open.
         period = f.read(self.worker, Worker.PERIOD)
         f.write(self.worker, Worker.PERIOD, scalars.INT_MAX)
-        self.unit.spread(f, self.unit.closure("part", part), step.count, 0, 1)
+        self.unit.spread(
+            f, self.unit.closure("part", part), step.count, 0, effort.sharing(step.cycles)
+        )
         f.write(self.worker, Worker.PERIOD, period)
 
     @contextlib.contextmanager
@@ -202,7 +221,7 @@ def _pack(schedule: Schedule) -> tuple[dict[Var, int], int]:
     total = 0
     for var in sorted(filter(first.__contains__, schedule.scratch), key=first.__getitem__):
         live = sorted(piece for piece in live if piece[2] >= first[var])
-        size, offset = -(-schedule.scratch[var] // LINE) * LINE, 0
+        size, offset = round_up(schedule.scratch[var], LINE), 0
         for start, end, _ in live:
             if offset + size <= start:
                 break

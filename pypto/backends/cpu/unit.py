@@ -47,7 +47,7 @@ class Unit:
         return Closure(name, tuple(f.captured))
 
     def spread(
-        self, f: Function, closure: Closure, count: Scalar, tasks_each: int, parallel: Scalar
+        self, f: Function, closure: Closure, count: Scalar, tasks_each: int, sharing: Scalar
     ) -> None:
         """Calls a closure for each index below `count`, and leaves if that fails."""
         if count == tasks_each == 1:
@@ -58,7 +58,7 @@ class Unit:
             return
         function, captured = f.address_of(closure.name), f.outgoing(closure.captured)
         spread = runtime.spread.link(self.module)
-        status = spread(f, f.parameters[0], function, captured, count, tasks_each, parallel)
+        status = spread(f, f.parameters[0], function, captured, count, tasks_each, sharing)
         f.leave_if(status, status)
 
     def element(self, view: View, indices: Sequence[Scalar]) -> Scalar:

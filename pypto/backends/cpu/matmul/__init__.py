@@ -19,6 +19,7 @@ from pypto.backends.cpu.matmul.words import Words
 from pypto.backends.cpu.routines import Function, Index, Pointer, Routine, divide_up, smaller
 from pypto.backends.cpu.transposing import transposer
 from pypto.ir.dtypes import DataType
+from pypto.ir.sizes import round_up
 
 # Up to this many rows, packing B would cost more than it saves.
 FEW_ROWS = 16
@@ -77,7 +78,7 @@ def gemm(
         wide = min(4, -(-n // words.lanes))
         return _streaming(words, *((1, wide) if m == 1 else (4, vectors)), a_transposed)
     if b_transposed and words.as_stored and m <= SWAPPED_ROWS and n >= 8 * m and k >= 256:
-        return swapped(-(-m // 16) * 16, 1024)
+        return swapped(round_up(m, 16), 1024)
     if machine.registers == 32 and vectors <= 2:
         rows = 8
     else:
