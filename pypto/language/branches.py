@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pypto.ir import scalars
 from pypto.ir.program import Check, If
 from pypto.ir.scalars import Scalar
-from pypto.language import options
+from pypto.language import options, twins
 from pypto.language.builder import Draft, Scope, current, escaped
 from pypto.language.contents import Declared, Unusable
-from pypto.language.joints import Array, Joint, Number, Seen, assign, kind_of
+from pypto.language.joints import Joint, Number, Seen, assign, kind_of, tensors_in, tie
 from pypto.language.places import UNBOUND, Place, Roots, Snapshot
 from pypto.language.symbolic import SymbolicScalar
 from pypto.language.tensor import Tensor
@@ -29,6 +28,7 @@ class Arms:
         self.scopes: list[Scope] = []
         self.before: dict[Place, Any] = {}
         self.ends: list[dict[Place, Seen]] = []
+        self.twins: list[frozenset[tuple[int, int]]] = []
         self.blanks: list[tuple[Place, Declared]] = []
 
     def begin(self) -> None:
@@ -51,6 +51,11 @@ class Arms:
             blank.name = place.name
 
     def end(self) -> None:
+        for place, declared in self.blanks:
+            item = place.get()
+            if isinstance(item, Tensor) and item.contents is declared and not declared.stored:
+                place.set(UNBOUND)
+        self.twins.append(self.builder.twins)
         changes = self.snapshot.changes()
         self.before.update(changes)
         self.ends.append({place: Seen.of(place.get()) for place in changes})
@@ -64,7 +69,11 @@ class Arms:
 
     def join(self, statement: Draft, conditions: list[Scalar]) -> None:
         """Appends `statement`, which holds the arms, and updates every place that one changed."""
-        seen = [self._seen_after(end) for end in self.ends]
+        seen, links = [], set()
+        for end, known in zip(self.ends, self.twins, strict=True):
+            seen.append(self._seen_after(end))
+            self.builder.twins = known
+            links |= twins.links(tensors_in(seen[-1]))
         self.snapshot.restore()
         self.snapshot.close()
         read_blank = {place for place, declared in self.blanks if declared.stored}
@@ -75,8 +84,9 @@ class Arms:
             filled = [one for one in each if not one.is_blank]
             if old is UNBOUND and (len(filled) < len(each) or place in read_blank):
                 self._carry_through_loops(place, conditions)
-            if len(filled) == 1 and not place.is_slot:
-                results[place] = filled[0].item
+            bound = [one for one in each if one.item is not UNBOUND]
+            if len(bound) == 1 and not place.is_slot:
+                results[place] = bound[0].item
                 continue
             kind = kind_of(each)
             if isinstance(kind, Number) and len(filled) == len(each) == len(conditions) + 1 == 2:
@@ -84,8 +94,6 @@ class Arms:
                 if self.builder.sees_all((a, b, *conditions)):
                     results[place] = SymbolicScalar.of(scalars.select(conditions[0], a, b))
                     continue
-            if isinstance(kind, Array) and any(self._is_borrowed(one.item, old) for one in each):
-                kind = replace(kind, is_copy=True)
             joints[place] = Joint(kind, place, old if place.is_slot else None)
         for scope, arm in zip(self.scopes, seen, strict=True):
             with self.builder.at(scope):
@@ -94,6 +102,8 @@ class Arms:
         results.update((place, joint.read()) for place, joint in joints.items())
         for place, item in results.items():
             place.set(item)
+        self.builder.twins = frozenset().union(*self.twins)
+        tie(results, links)
 
     def _seen_after(self, end: dict[Place, Seen]) -> dict[Place, Seen]:
         """Every changed place as one arm left it: a name that it kept may hold a slot it wrote."""
@@ -101,10 +111,6 @@ class Arms:
         for place, seen in end.items():
             place.set(seen.item)
         return {place: Seen.of(place.get()) for place in self.before}
-
-    def _is_borrowed(self, item: object, old: object) -> bool:
-        """Whether a place was given a tensor that already had a life of its own."""
-        return isinstance(item, Tensor) and item is not old and item.id < self.snapshot.serial
 
     def _carry_through_loops(self, place: Place, conditions: list[Scalar]) -> None:
         """Marks a place that may keep its value from an earlier iteration.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pypto.language.loops import OpenLoop
     from pypto.language.paths import Paths
     from pypto.language.places import Snapshot
+    from pypto.language.tensor import Tensor
 
 CARRY = "carry"
 """The name of the ops that pass a value into or out of a loop or branch."""
@@ -87,6 +89,10 @@ class Builder:
         self.parameters: set[Buffer] = set()
         self.shared: set[Buffer] = set()
         """Buffers that more than one tensor sees, so that a move must write through."""
+        self.twins: frozenset[tuple[int, int]] = frozenset()
+        """The `id`s of tensors that may be one and the same at run time, in both orders."""
+        self.tensors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        """The tensors among `twins`, by `id`."""
         self.assigned: dict[tuple[str, str], tuple[Value, Source]] = {}
         """By function and variable name, the last tensor assigned."""
         self.written: set[Buffer] = set()

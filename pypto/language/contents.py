@@ -84,6 +84,18 @@ def static_shape(contents: Contents) -> tuple[int, ...] | None:
     return shape if len(shape) == len(contents.shape) else None
 
 
+def memory_of(contents: Any) -> Any:
+    """The memory of a declared tensor that has been given some; any other contents as they are."""
+    return contents.stored or contents if isinstance(contents, Declared) else contents
+
+
+def shared_view(contents: object) -> View | None:
+    """The contents' memory, if other tensors see it too."""
+    memory = memory_of(contents)
+    is_shared = isinstance(memory, Stored) and memory.view.buffer in current().shared
+    return memory.view if is_shared else None
+
+
 def allocate(name: str, shape: Scalars, dtype: DataType) -> View:
     """A new zeroed buffer."""
     builder = current()
@@ -180,12 +192,17 @@ def copy(source: Value | Stored, target: View) -> None:
         emit.store(converted(read(source), target.dtype), target)
         return
     if source.view.buffer is target.buffer:
-        apart = allocate(target.buffer.name, source.shape, source.dtype)
-        copy(source, apart)
-        source = replace(source, view=apart)
+        source = duplicate(source, target.buffer.name)
     with blocks(source.shape, source.valid) as (offsets, shape, valid):
         part = emit.load(source.view, offsets, shape, valid)
         emit.store(converted(part, target.dtype), target, offsets)
+
+
+def duplicate(source: Value | Stored, name: str) -> Stored:
+    """A copy in new memory."""
+    view = allocate(name, source.shape, source.dtype)
+    copy(source, view)
+    return Stored(view, source.valid)
 
 
 @contextlib.contextmanager

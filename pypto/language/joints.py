@@ -7,8 +7,8 @@ and the code after reads it.
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from pypto.ir import scalars
@@ -16,10 +16,11 @@ from pypto.ir.dtypes import DataType
 from pypto.ir.scalars import INT_MAX, INT_MIN, Scalar
 from pypto.ir.values import Scalars, Value, View
 from pypto.language import contents as held
+from pypto.language import twins
 from pypto.language.builder import current
 from pypto.language.contents import Declared, Stored, Unusable
 from pypto.language.places import UNBOUND, Place
-from pypto.language.symbolic import SymbolicScalar
+from pypto.language.symbolic import SymbolicScalar, public
 from pypto.language.tensor import Tensor
 
 
@@ -32,12 +33,14 @@ class Seen:
     parts: tuple[Seen, ...] = ()
 
     @staticmethod
-    def of(item: Any) -> Seen:
+    def of(item: Any, former: Mapping[Place, Any] | None = None) -> Seen:
+        """As it is now; or as it was, with what the slots in `former` held then."""
         if isinstance(item, Tensor):
-            return Seen(item, item.contents)
+            return Seen(item, (former or {}).get(Place.slot(item), item.contents))
         if isinstance(item, Value | Stored | Declared):
             return Seen(item, item)
-        return Seen(item, None, tuple(map(Seen.of, item)) if isinstance(item, list | tuple) else ())
+        parts = item if isinstance(item, list | tuple) else ()
+        return Seen(item, None, tuple(Seen.of(part, former) for part in parts))
 
     @property
     def is_blank(self) -> bool:
@@ -78,14 +81,11 @@ class Group:
 
 @dataclass(frozen=True)
 class Clash:
-    pass
+    reason: str = field(default="", compare=False)
+    """Why one of the options was unusable already."""
 
 
 Kind = Same | Number | Array | Group | Clash
-
-
-def _memory_of(contents: Any) -> Any:
-    return contents.stored or contents if isinstance(contents, Declared) else contents
 
 
 def _is_visible(contents: Value | Stored | Declared) -> bool:
@@ -102,13 +102,15 @@ def kind_of(options: Sequence[Seen]) -> Kind:
     if isinstance(first, Tensor) and all(seen.item is first for seen in options):
         return Same(first)
     blanks = [Seen.of(UNBOUND) for seen in options if seen.is_blank]
+    tensors = [seen for seen in options if seen.contents is not None]
     options = [seen for seen in options if not seen.is_blank] or options[:1]
     items = [seen.item for seen in options]
     first = items[0]
-    if any(isinstance(item, Unusable) for item in items):
-        return Same(first) if all(item is first for item in items) else Clash()
+    for item in (*items, *(seen.contents for seen in options)):
+        if isinstance(item, Unusable):
+            return Same(first) if all(item is other for other in items) else Clash(item.reason)
     if all(seen.contents is not None for seen in options):
-        return _tensor_kind(options)
+        return _same_tensor(tensors) or _array(options)
     if all(isinstance(item, SymbolicScalar | numbers.Integral) for item in items):
         found = {SymbolicScalar(item).scalar for item in items}
         return Same(first) if len(found) == 1 and current().sees_all(found) else Number()
@@ -122,20 +124,26 @@ def kind_of(options: Sequence[Seen]) -> Kind:
     return Same(first) if all(x is first or (plain and x == first) for x in items) else Clash()
 
 
-def _tensor_kind(options: Sequence[Seen]) -> Kind:
+def _same_tensor(options: Sequence[Seen]) -> Same | None:
+    """One tensor or slot's contents that can stand for them all, in reads and in writes."""
+    item = options[0].item
+    first, *others = (held.memory_of(seen.contents) for seen in options)
+    is_one = not isinstance(item, Tensor) or all(seen.item is item for seen in options)
+    if all(seen.is_blank for seen in options):
+        return Same(item if is_one else Tensor([*map(public, first.shape)], first.dtype))
+    are_equal = all(other == first for other in others) and _is_visible(first)
+    return Same(item) if are_equal and (is_one or held.shared_view(first)) else None
+
+
+def _array(options: Sequence[Seen]) -> Array | Clash:
     builder = current()
-    if any(isinstance(seen.contents, Unusable) for seen in options):
-        return Clash()
-    first, *others = every = [_memory_of(seen.contents) for seen in options]
-    if options[0].is_blank or (all(other == first for other in others) and _is_visible(first)):
-        return Same(options[0].item)
+    first, *_ = every = [held.memory_of(seen.contents) for seen in options]
     if len({(x.shape, x.dtype) for x in every}) > 1 or not builder.sees_all(first.shape):
         return Clash()
     sizes = [set(axis) for axis in zip(*(x.valid for x in every), strict=True)]
     valid = tuple(s.pop() if len(s) == 1 and builder.sees_all(s) else None for s in sizes)
-    buffers = {x.view.buffer for x in every if isinstance(x, Stored)}
     is_copy = any(getattr(seen.item, "is_copy", False) for seen in options)
-    return Array(first.shape, first.dtype, valid, is_copy or bool(buffers & builder.shared))
+    return Array(first.shape, first.dtype, valid, is_copy or any(map(held.shared_view, every)))
 
 
 class Joint:
@@ -149,7 +157,7 @@ class Joint:
         if isinstance(kind, Number):
             self.cells[0] = builder.cell(place.name)
         elif isinstance(kind, Array):
-            own = _memory_of(reuse)
+            own = held.memory_of(reuse)
             if (
                 isinstance(own, Stored)
                 and (own.shape, own.dtype) == (kind.shape, kind.dtype)
@@ -210,9 +218,14 @@ class Joint:
                 if self.place.is_slot:
                     return stored
                 # Other names may keep this tensor, and must not see the joint's later contents.
-                tensor = Tensor.holding(held.read(stored) if held.static_shape(stored) else stored)
+                is_static = held.static_shape(stored)
+                tensor = Tensor.holding(
+                    held.read(stored) if is_static else held.duplicate(stored, name)
+                )
                 tensor.name, tensor.is_copy = name, is_copy
                 return tensor
+            case Clash(reason) if reason:
+                return Unusable(reason)
         return Unusable(
             f"`{name or 'This tensor'}` depends on a run-time loop or branch, which can vary only "
             "an int, or a tensor's values at one shape and dtype."
@@ -221,6 +234,23 @@ class Joint:
     def _valid(self, axis: int, size: Scalar) -> Scalar:
         limits = (0, scalars.bounds(size)[1])
         return current().read(self.cells[axis], (0,), f"{self.place.name}_valid", limits)
+
+
+def tensors_in(seen: Mapping[Place, Seen]) -> dict[Hashable, Tensor]:
+    """The tensors that the places hold, by place and position in any lists and tuples."""
+
+    def within(at: tuple[Hashable, ...], one: Seen) -> Iterator[tuple[Hashable, Tensor]]:
+        if isinstance(one.item, Tensor):
+            yield at, one.item
+        for position, part in enumerate(one.parts):
+            yield from within((*at, position), part)
+
+    return dict(found for place, one in seen.items() for found in within((place,), one))
+
+
+def tie(places: Iterable[Place], links: Iterable[twins.Link]) -> None:
+    """Makes twins of what the places hold now."""
+    twins.tie(tensors_in({place: Seen.of(place.get()) for place in places}), links)
 
 
 def assign(joints: dict[Place, Joint], seen: dict[Place, Seen]) -> None:

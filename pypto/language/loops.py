@@ -21,13 +21,27 @@ from pypto.ir import scalars
 from pypto.ir.errors import ParserError
 from pypto.ir.program import If, Loop
 from pypto.ir.scalars import Scalar, Var
+from pypto.language import twins
 from pypto.language.builder import Draft, Scope, current, fail
 from pypto.language.callers import user_frame
-from pypto.language.joints import Array, Clash, Joint, Kind, Number, Same, Seen, assign, kind_of
+from pypto.language.joints import (
+    Array,
+    Clash,
+    Joint,
+    Kind,
+    Number,
+    Same,
+    Seen,
+    assign,
+    kind_of,
+    tensors_in,
+    tie,
+)
 from pypto.language.paths import Paths
 from pypto.language.places import UNBOUND, Place, Snapshot
 from pypto.language.restarts import first_iteration, replaces_unread
 from pypto.language.symbolic import Condition, SymbolicScalar, SymInt, to_scalar
+from pypto.language.tensor import serials
 
 _MAX_PASSES = 16
 _T = TypeVar("_T")
@@ -195,6 +209,7 @@ def _iterate(header: Loop, own: _Range, whole: _Range, unroll: int) -> Iterator[
         index.whole, index.stride = whole, own.step
         for place, joint in carrier.joints.items():
             place.set(joint.read())
+        tie(carrier.joints, carrier.links)
         builder.loops += [this] if own.trips != 1 or unroll > 1 else []
         paths = Paths(frames)
         try:
@@ -243,6 +258,9 @@ class _Carrier:
         self.starts: dict[Place, tuple[Seen, Scope]] = {}
         """What each joint starts from, and the statements that put it there."""
         self.ends: dict[Place, Seen] = {}
+        self.serial = next(serials)
+        self.links: set[twins.Link] = set()
+        """The twins that an iteration may start with."""
 
     def enter(self) -> None:
         """Makes the joints for a pass, ahead of the loop."""
@@ -260,13 +278,22 @@ class _Carrier:
         for place, old in changes.items():
             if old is not UNBOUND or place in maybe_unbound:
                 self.before.setdefault(place, old)
-        kinds = {}
+        kinds, starts = {}, {}
         for place, old in self.before.items():
+            start = Seen.of(old, changes)
             self.seen.setdefault(place, []).extend([ends[place]] if place in ends else [])
-            kind = kind_of([Seen.of(old), *self.seen[place]])
-            if not isinstance(kind, Same) or Seen.of(old).is_blank:
-                kinds[place] = kind
-        settled, self.kinds = kinds == self.kinds, kinds
+            kind = kind_of([start, *self.seen[place]])
+            if not isinstance(kind, Same) or start.is_blank:
+                kinds[place], starts[place] = kind, start
+        carried = {place: ends[place] for place in kinds if place in ends}
+        links = {
+            (at, twin)
+            for seen in (starts, carried)
+            for at, twin in twins.links(tensors_in(seen))
+            if not (isinstance(twin, int) and twin > self.serial)  # The body makes those anew.
+        }
+        settled = kinds == self.kinds and links <= self.links
+        self.kinds, self.links = kinds, self.links | links
         return settled
 
     def leave(self, bare: Loop, body: Scope, trips: Scalar) -> None:
@@ -275,14 +302,24 @@ class _Carrier:
         with builder.at(body):
             assign(self.joints, self.ends)
         builder.append(Draft(lambda statements: replace(bare, body=statements), [body]))
+        links = twins.links(tensors_in({place: self.ends[place] for place in self.joints}))
+        if not always_runs:
+            links |= twins.links(tensors_in({at: seen for at, (seen, _) in self.starts.items()}))
         restarted = self._restarted(bare, body) if builder.loops else []
         for place, joint in self.joints.items():
             if place in restarted:
                 self.starts[place][1].statements.clear()
                 joint = joint if always_runs else self._unless_skipped(joint, trips)
-            constant = isinstance(joint.kind, Number) and isinstance(self.ends[place].item, int)
-            if not (isinstance(joint.kind, Clash) or (constant and always_runs)):
+            if not self._keeps_last(joint, always_runs):
                 place.set(joint.read())
+        tie(self.joints, links)
+
+    def _keeps_last(self, joint: Joint, always_runs: bool) -> bool:
+        """Whether a place simply keeps what the last iteration left in it."""
+        start, end = self.starts[joint.place][0], self.ends[joint.place]
+        if isinstance(joint.kind, Clash):
+            return always_runs or start.is_blank or start.item is None
+        return always_runs and isinstance(joint.kind, Number) and isinstance(end.item, int)
 
     def _restarted(self, bare: Loop, body: Scope) -> list[Place]:
         arrays = [

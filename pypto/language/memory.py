@@ -105,13 +105,12 @@ def assemble(*operands: Any, parallel: bool = False) -> None:
 def move(self: Tensor, other: Tensor) -> None:
     """Replaces this tensor's value with `other`'s; for a parameter, in the caller's memory."""
     source = require_tensor(other, "the value").settled()
-    self.require_writable()
-    builder, before = current(), self.contents
-    own = before.stored if isinstance(before, Declared) else before
+    self.begin_write(other)
+    builder, own = current(), held.memory_of(self.contents)
     if isinstance(own, Stored) and own.view.buffer in builder.parameters:
         if source.dtype is not own.dtype and held.static_shape(source):
             source = held.converted(held.read(source), own.dtype)
-        held.copy(source, _fitted(self.memory().view, source, self.name))
+        held.copy(source, _fitted(self.stored().view, source, self.name))
         return
     if (
         isinstance(own, Stored)
@@ -119,20 +118,18 @@ def move(self: Tensor, other: Tensor) -> None:
         and builder.sees(own.view.buffer)
         and (own.shape, own.dtype) == (source.shape, source.dtype)
     ):
-        memory = self.memory()
+        memory = self.stored()
         held.copy(source, memory.view)
         if memory.valid != source.valid:
             self.hold(Stored(memory.view, source.valid))
         return
-    if isinstance(before, Declared) and own is None:
+    if isinstance(own, Declared):
         # Where the slot may still be unwritten, it has the type that it is going to get.
-        before.shape, before.dtype, before.valid = source.shape, source.dtype, source.valid
+        own.shape, own.dtype, own.valid = source.shape, source.dtype, source.valid
     if held.static_shape(source) is not None:
         self.hold(held.read(source))
-    elif source != own:
-        memory_view = held.allocate(self.name, source.shape, source.dtype)
-        held.copy(source, memory_view)
-        self.hold(Stored(memory_view, source.valid))
+    elif source is not own:
+        self.hold(held.duplicate(source, self.name))
 
 
 def _fitted(target: View, source: Value | Stored, name: str) -> View:
@@ -167,11 +164,7 @@ def reshape(
     """
     sizes = _complete(to_scalars(shape, "reshape: shape"), require_tensor(input, "input"))
     if inplace:
-        alias = held.reinterpret(input.stored().view, sizes)
-        current().shared.add(alias.buffer)
-        result = Tensor.holding(Stored(alias, sizes))
-        result.is_copy = input.is_copy
-        return result
+        return input.alias(held.reinterpret(input.stored().view, sizes))
     if not all(isinstance(size, int) for size in sizes):
         fail(
             f"reshape() requires integer shape when using non-inplace reshape, but got "

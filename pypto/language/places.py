@@ -35,6 +35,10 @@ class Place:
     key: Any
     identity: int
 
+    @staticmethod
+    def slot(tensor: Tensor) -> Place:
+        return Place(tensor, None, id(tensor))
+
     @property
     def name(self) -> str:
         return self.owner.name if self.is_slot else str(self.key)
@@ -99,6 +103,7 @@ class Snapshot:
 
     def __init__(self, roots: Roots) -> None:
         self.serial = next(serials)
+        self.twins = current().twins
         self.singles: dict[Place, Any] = {}
         """Slots, globals and closed-over variables, with what they held."""
         self.containers: dict[int, tuple[Any, dict[Any, Any]]] = {}
@@ -153,7 +158,7 @@ class Snapshot:
     def note(self, tensor: Tensor) -> None:
         """Called before a slot changes."""
         if tensor.id < self.serial:
-            self.singles.setdefault(Place(tensor, None, id(tensor)), tensor.contents)
+            self.singles.setdefault(Place.slot(tensor), tensor.contents)
 
     def close(self) -> None:
         current().snapshots.remove(self)
@@ -182,3 +187,4 @@ class Snapshot:
         self.refuse_collecting()
         for place, old in self.changes().items():
             place.set(old)
+        current().twins = self.twins

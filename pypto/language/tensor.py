@@ -13,7 +13,7 @@ from pypto.ir.dtypes import FP32, DataType
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Value, View
 from pypto.language import contents as held
-from pypto.language import emit
+from pypto.language import emit, twins
 from pypto.language.builder import active, current, fail
 from pypto.language.contents import Contents, Declared, Stored, Unusable
 from pypto.language.enums import CachePolicy, StatusType, TileOpFormat
@@ -72,7 +72,8 @@ class Tensor:
     format = TileOpFormat.TILEOP_ND
     name = ""
     is_copy = False
-    """Holds a copy of one of several tensors, chosen at run time: a write would miss them."""
+    """May be a copy of shared memory, as run time decides: a write would miss that memory."""
+    _owner: Tensor | None = None
     _cache_policies: frozenset[CachePolicy] = frozenset()
 
     def __init__(
@@ -114,7 +115,20 @@ class Tensor:
         self.contents = contents
         return self
 
-    def hold(self, contents: Contents) -> None:
+    def alias(self, view: View) -> Tensor:
+        """Another tensor for this one's memory, which `view` is a layout of."""
+        current().shared.add(view.buffer)
+        alias = Tensor.holding(Stored(view, view.shape))
+        alias.is_copy, alias._owner = self.is_copy, self.owner
+        twins.inherit(alias, self)
+        return alias
+
+    @property
+    def owner(self) -> Tensor:
+        """The tensor whose memory this one is an alias of, or else itself."""
+        return self if self._owner is None else self._owner
+
+    def hold(self, contents: Contents | Unusable) -> None:
         """Replaces the contents, telling the loops and branches around that the slot changed."""
         for snapshot in current().snapshots:
             snapshot.note(self)
@@ -137,15 +151,17 @@ class Tensor:
 
     def memory(self) -> Stored:
         """The tensor's own memory, to write in place. A value is first copied to a buffer."""
-        self.require_writable()
+        self.begin_write()
         return self.stored()
 
-    def require_writable(self) -> None:
+    def begin_write(self, source: Tensor | None = None) -> None:
+        """Comes before any write. `source` is the tensor that replaces this one's whole value."""
         if self.is_copy:
             fail(
                 f"`{self.name}` stands for one of several tensors, chosen at run time, so it can "
                 "only be read. Write to each tensor inside its own branch."
             )
+        twins.outdate(self, source)
 
     def stored(self) -> Stored:
         contents = self.settled()

@@ -350,3 +350,36 @@ def test_one_arm_rebinds_a_name_and_the_other_writes_its_tensor(run, flag):
     x = torch.ones(2)
     run(either, x, ints(flag))
     assert x.tolist() == [4 if flag else 6] * 2
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: 3.0, lambda x: x[0:1], lambda x: pypto.cast(x, pypto.DT_FP16)]
+)
+def test_what_cannot_be_carried_outlives_only_a_loop_that_surely_runs(change):
+    @pypto.jit
+    def last(x: ANY, n: ANY, is_sure):
+        kept = x * 2.0
+        for _ in pypto.loop(2 if is_sure else n[0]):
+            kept = change(x)
+        x[:] = x * (kept if isinstance(kept, float) else pypto.cast(kept, pypto.DT_FP32))
+
+    x = torch.full((2,), 3.0)
+    with pytest.raises(FeError, match="`kept` depends on a run-time loop"):
+        last(x, ints(0), False)
+    last(x, ints(0), True)
+    assert x.tolist() == [9, 9]
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+def test_a_declared_tensor_is_zero_on_the_path_that_skips_its_write(run, flag):
+    @pypto.jit
+    def maybe(x: ANY, n: ANY):
+        moved, rebound, one = pypto.tensor([2]), pypto.tensor([2]), x * 1.0
+        if n[0]:
+            moved[:] = one
+            rebound = one
+        x[:] = moved + rebound
+
+    x = torch.ones(2)
+    run(maybe, x, ints(flag))
+    assert x.tolist() == [2 * flag] * 2

@@ -22,8 +22,8 @@ class ProgramWriter(ExpressionWriter):
         self.names = itertools.count()
         # Some programs are all control flow and carried names, with next to no arithmetic.
         self.is_tangled = self.one_in(3)
-        # A name rebound under run-time control flow stops sharing its tensor with other names,
-        # which Python would not do. So a program does at most two of these three things.
+        # A write to a tensor that a rebound name may share is refused once the other name is read.
+        # So a program does at most two of these three things.
         self.avoids = (
             self.pick("sharing", "sharing", "rebinding", "writing")
             if self.is_tangled

@@ -15,8 +15,6 @@ from pypto.ir.primitives import Along
 from pypto.ir.values import View
 from pypto.language import contents as held
 from pypto.language import emit
-from pypto.language.builder import current
-from pypto.language.contents import Stored
 from pypto.language.ops.formats import filled
 from pypto.language.ops.operands import (
     INTEGER,
@@ -172,8 +170,7 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
         rows = rows.revalid([*map(scalars.minimum, rows.valid, slots.valid), *rows.valid[2:]])
         flat = held.reinterpret(cache, (cache.shape[0] * cache.shape[1], *cache.shape[2:]))
         emit.scatter(rows.value, flat, [slots.along(0, 4).value, Along(2), Along(3)], strict=False)
-    current().shared.add(cache.buffer)
-    return Tensor.holding(Stored(cache, cache.shape))
+    return input.alias(cache)
 
 
 def _slices_for(input: Tensor, axis: int, indices: list[Term], source: Tensor, what: str) -> Term:
