@@ -19,6 +19,18 @@ from pypto.language.symbolic import SymbolicScalar
 from pypto.language.tensor import Declaration, Tensor
 
 
+def _evaluated(annotation: Any, namespace: dict[str, Any], names: Mapping[str, Any]) -> Any:
+    """`from __future__ import annotations` leaves each as text."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, namespace, names)
+    except Exception:
+        if "ensor" in annotation:
+            raise
+        return annotation  # A constant's, such as a name that only type checkers import.
+
+
 class Signature:
     """The tensor parameters, which come first, and the constants after them."""
 
@@ -28,9 +40,7 @@ class Signature:
         constants: list[inspect.Parameter] = []
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
         for name, parameter in inspect.signature(function).parameters.items():
-            annotation = parameter.annotation
-            if isinstance(annotation, str) and "ensor" in annotation:
-                annotation = eval(annotation, namespace, names)
+            annotation = _evaluated(parameter.annotation, namespace, names)
             if annotation is Tensor:
                 annotation = Tensor()
             if not isinstance(annotation, Tensor):

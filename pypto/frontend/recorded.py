@@ -23,6 +23,7 @@ from pypto.ir.errors import FeError, PyptoError, PyptoRtError
 from pypto.ir.program import Arguments
 from pypto.ir.renaming import rename
 from pypto.ir.scalars import Var
+from pypto.ir.values import View
 from pypto.language.builder import active, fail
 from pypto.language.callers import user_frame, user_source
 from pypto.language.enums import TileOpFormat
@@ -175,8 +176,8 @@ def _run(recording: Function | None, tensors: Sequence[Tensor]) -> None:
     if recording.mistake:
         raise recording.mistake
     hosts = [getattr(tensor, "host", tensor).detach() for tensor in given]
-    ranks = [len(view.shape) for _, view in program.parameters]
-    sizes = tuple(_size(hosts[at], axis or 0, ranks[at]) for at, axis in recording.size_origins)
+    views = [view for _, view in program.parameters]
+    sizes = tuple(_size(hosts[at], axis or 0, views[at]) for at, axis in recording.size_origins)
     known = dict(zip(program.sizes, sizes, strict=True))
     for (name, view), tensor, host in zip(program.parameters, tensors, hosts, strict=True):
         shape: list[Any] = [scalars.substitute(size, known) for size in view.shape]
@@ -209,9 +210,12 @@ def _can_carry(given: DataType, declared: DataType) -> bool:
     return given is declared or (are_bits and given.bytes == declared.bytes)
 
 
-def _size(tensor: torch.Tensor, axis: int, rank: int) -> int:
-    if rank == 1:
-        return tensor.numel()
+def _size(tensor: torch.Tensor, axis: int, declared: View) -> int:
+    """A dynamic size, counted in the declared dtype."""
+    if len(declared.shape) == 1:
+        return tensor.nbytes // declared.dtype.bytes
     if axis >= tensor.dim():
         fail(f"A tensor of shape {list(tensor.shape)} has no dynamic axis {axis}.", PyptoRtError)
-    return tensor.shape[axis]
+    is_last = axis == tensor.dim() - 1
+    size = tensor.shape[axis]
+    return size * tensor.itemsize // declared.dtype.bytes if is_last else size

@@ -204,8 +204,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if isinstance(node.ops[0], ast.Is | ast.IsNot) and len(node.ops) == 1:
             self.generic_visit(node)
-            node.left = _helper("definite", node, node.left)
-            return node
+            test = _helper("identical", node, node.left, *node.comparators)
+            return test if isinstance(node.ops[0], ast.Is) else _helper("negate", node, test)
         middle = [part for item in node.comparators[:-1] for part in ast.walk(item)]
         if not middle or any(isinstance(part, ast.Call | ast.NamedExpr) for part in middle):
             return self.generic_visit(node)

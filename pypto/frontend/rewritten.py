@@ -62,9 +62,14 @@ def raises_now(arms: branches.Branch | _Decided, error: Any) -> bool:
     return isinstance(arms, _Decided)
 
 
-def definite(item: Any) -> Any:
-    """An operand of `is`, which cannot be overloaded to refuse."""
-    return item.refuse() if isinstance(item, Unusable) else item
+def identical(left: object, right: object) -> bool:
+    """`left is right`, which cannot be overloaded to refuse."""
+    for item, other in ((left, right), (right, left)):
+        if isinstance(item, Unusable):
+            item.refuse()
+        if _run_time(item) is not None and isinstance(other, int):
+            fail(f"`{item}` is known only at run time, so `is` cannot compare it. Use `==`.")
+    return left is right
 
 
 def choose(test: object, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -102,10 +107,7 @@ def named(item: Any, name: Any, function: str) -> Any:
         item.name = item.name or name
         if isinstance(item.contents, Value) and (builder := active.get()):
             item.contents.name = item.contents.name or name
-            builder.assigned[function, name] = (
-                item.contents,
-                builder.source(),
-            )
+            builder.assigned[function, name] = item.contents, builder.source()
     elif isinstance(item, SymbolicScalar):
         if item.is_literal:
             return Constant(item.concrete())

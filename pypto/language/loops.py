@@ -24,6 +24,7 @@ from pypto.ir.scalars import Scalar, Var
 from pypto.language import twins
 from pypto.language.builder import Draft, Scope, current, fail
 from pypto.language.callers import user_frame
+from pypto.language.contents import Unusable
 from pypto.language.joints import (
     Array,
     Clash,
@@ -48,6 +49,10 @@ _T = TypeVar("_T")
 _NOT_A_FOR = (
     "A pypto.loop runs at launch, so only a plain `for` statement can iterate over it, not a "
     "comprehension, enumerate, zip or list. Use its index, or Python's range."
+)
+_NO_START = (
+    "An iteration of a pypto.loop reads an item or attribute that an earlier one added. Give it "
+    "its first value before the loop."
 )
 
 
@@ -154,19 +159,29 @@ class _Indices(Generic[_T]):
         self._passes = passes
 
     def __iter__(self) -> Iterator[_T]:
-        running, following = _instructions(sys._getframe(1))
-        if running != "GET_YIELD_FROM_ITER" and (running, following) != ("GET_ITER", "FOR_ITER"):
+        if _instructions(sys._getframe(1))[-1][0] not in ("GET_ITER", "GET_YIELD_FROM_ITER"):
             fail(_NOT_A_FOR, ParserError)
         return self._passes()
 
 
-def _instructions(frame: FrameType) -> list[str]:
-    """The names of the bytecode instruction that a frame is running, and of the next."""
-    code, at = frame.f_code.co_code, frame.f_lasti
-    while dis.opname[code[at]] == "CACHE":  # Python 3.12 may point at an instruction's padding.
-        at -= 2
-    names = (dis.opname[byte] for byte in code[at::2])
-    return list(itertools.islice((n for n in names if n not in ("CACHE", "EXTENDED_ARG")), 2))
+def _instructions(frame: FrameType) -> list[tuple[str, int]]:
+    """The names and arguments of a frame's bytecode, up to the instruction that it is running."""
+    code = frame.f_code.co_code[: frame.f_lasti + 2]
+    steps = zip(map(dis.opname.__getitem__, code[::2]), code[1::2], strict=True)
+    return [step for step in steps if step[0] not in ("CACHE", "EXTENDED_ARG")]
+
+
+def _is_in_comprehension(frame: FrameType) -> bool:
+    if frame.f_code.co_name.endswith(("comp>", "genexpr>")):
+        return True
+    # From Python 3.12 on it has no frame: it saves its variables, and ends by adding an element.
+    steps = _instructions(frame)
+    begun = sum(
+        previous in ("LOAD_FAST_AND_CLEAR", "MAKE_CELL") and name == "SWAP"
+        for (previous, _), (name, _) in itertools.pairwise(steps)
+    )
+    adding = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+    return begun > sum(name in adding and depth > 1 for name, depth in steps)
 
 
 def _consumer_frames() -> list[FrameType]:
@@ -174,8 +189,7 @@ def _consumer_frames() -> list[FrameType]:
     frames = [user_frame()]
     while frames[-1].f_code.co_flags & inspect.CO_GENERATOR and frames[-1].f_back:
         frames.append(frames[-1].f_back)
-    collects = any(frame.f_code.co_name.endswith(("comp>", "genexpr>")) for frame in frames)
-    if collects or _instructions(frames[-1])[0] != "FOR_ITER":
+    if any(map(_is_in_comprehension, frames)) or _instructions(frames[-1])[-1][0] != "FOR_ITER":
         fail(_NOT_A_FOR, ParserError)
     return frames
 
@@ -229,10 +243,10 @@ def _iterate(header: Loop, own: _Range, whole: _Range, unroll: int) -> Iterator[
         if own.trips == 1:
             this.body.splice()
             return
-        snapshot.refuse_collecting()
+        snapshot.refuse_resizing()
         changes = snapshot.changes()
         counter.name = header.index.name or _bound_name(changes, index)
-        if carrier.settles(changes, this.maybe_unbound):
+        if carrier.settles(snapshot, changes, this.maybe_unbound):
             bare = replace(header, index=counter, start=own.start, stop=own.stop, step=own.step)
             carrier.leave(bare, this.body, own.trips)
             return
@@ -258,6 +272,7 @@ class _Carrier:
         self.starts: dict[Place, tuple[Seen, Scope]] = {}
         """What each joint starts from, and the statements that put it there."""
         self.ends: dict[Place, Seen] = {}
+        self.maybe_unbound: set[Place] = set()
         self.serial = next(serials)
         self.links: set[twins.Link] = set()
         """The twins that an iteration may start with."""
@@ -272,17 +287,23 @@ class _Carrier:
                 assign({place: joint}, {place: seen})
             builder.append(Draft(tuple, [scope]))
 
-    def settles(self, changes: dict[Place, Any], maybe_unbound: set[Place]) -> bool:
+    def settles(
+        self, snapshot: Snapshot, changes: dict[Place, Any], maybe_unbound: set[Place]
+    ) -> bool:
         """Takes in how a pass ended, and says whether its joints were already right."""
         self.ends = ends = {place: Seen.of(place.get()) for place in {**changes, **self.joints}}
         for place, old in changes.items():
-            if old is not UNBOUND or place in maybe_unbound:
+            # Unlike a missing variable, a missing item or attribute can be read, with a default.
+            if old is not UNBOUND or place in maybe_unbound or not snapshot.is_variable(place):
                 self.before.setdefault(place, old)
+        self.maybe_unbound |= maybe_unbound
         kinds, starts = {}, {}
         for place, old in self.before.items():
             start = Seen.of(old, changes)
             self.seen.setdefault(place, []).extend([ends[place]] if place in ends else [])
             kind = kind_of([start, *self.seen[place]])
+            if old is UNBOUND and place not in self.maybe_unbound and not isinstance(kind, Same):
+                kind = Clash(_NO_START)
             if not isinstance(kind, Same) or start.is_blank:
                 kinds[place], starts[place] = kind, start
         carried = {place: ends[place] for place in kinds if place in ends}
@@ -318,7 +339,8 @@ class _Carrier:
         """Whether a place simply keeps what the last iteration left in it."""
         start, end = self.starts[joint.place][0], self.ends[joint.place]
         if isinstance(joint.kind, Clash):
-            return always_runs or start.is_blank or start.item is None
+            has_no_start = isinstance(start.item, Unusable) and start.item.reason is _NO_START
+            return always_runs or start.is_blank or start.item is None or has_no_start
         return always_runs and isinstance(joint.kind, Number) and isinstance(end.item, int)
 
     def _restarted(self, bare: Loop, body: Scope) -> list[Place]:

@@ -1,21 +1,23 @@
 """Finds what the body of a loop or branch changed, and can put it back.
 
 A *place* is anything the user can assign to: a local, global or closed-over variable, an item of a
-list or dict, an attribute of one of their objects, or a Tensor's slot.
+list or dict, an attribute of one of their objects or classes, or a Tensor's slot.
 """
 
 from __future__ import annotations
 
 import ctypes
+import operator
 import sys
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from pypto.language.builder import current, fail
-from pypto.language.callers import fields_of, global_names, is_users
+from pypto.language.callers import fields_of, global_names, is_users, is_users_class
 from pypto.language.contents import Unusable
 from pypto.language.tensor import Tensor, serials
 
@@ -61,10 +63,11 @@ class Place:
         elif isinstance(owner, CellType):
             owner.cell_contents = item
         elif not isinstance(owner, list | dict):
+            plain: Any = type if isinstance(owner, type) else object
             if item is not UNBOUND:
-                object.__setattr__(owner, key, item)
-            elif key in (fields_of(owner) or ()):
-                object.__delattr__(owner, key)
+                plain.__setattr__(owner, key, item)
+            elif key in _entries(owner):
+                plain.__delattr__(owner, key)
         elif item is UNBOUND and isinstance(owner, dict):
             owner.pop(key, None)
         else:
@@ -88,7 +91,17 @@ def _entries(owner: Any) -> Any:
     if isinstance(owner, FrameType):
         # Names that start with @ are the rewriter's own, or pytest's.
         return {k: item for k, item in owner.f_locals.items() if k[0] != "@" or k == "@result"}
+    if isinstance(owner, type) and is_users_class(owner):
+        return {key: item for key, item in vars(owner).items() if not key.startswith("__")}
     return owner if isinstance(owner, dict) else fields_of(owner)
+
+
+def _inherited(owner: Any, key: Any) -> Any:
+    """What reading an attribute gave before the object had one of its own."""
+    if isinstance(owner, dict | FrameType | type):
+        return UNBOUND
+    default = getattr(type(owner), key, UNBOUND)
+    return UNBOUND if hasattr(default, "__get__") else default
 
 
 def _has_tensor(items: Iterable[Any]) -> bool:
@@ -107,6 +120,8 @@ class Snapshot:
         self.singles: dict[Place, Any] = {}
         """Slots, globals and closed-over variables, with what they held."""
         self.containers: dict[int, tuple[Any, dict[Any, Any]]] = {}
+        self._lengths: list[tuple[Any, int]] = []
+        """Whatever can be taken from in turn, with how much it had left."""
         self._functions: set[FunctionType] = set()
         for root in roots:
             self._reach(root, 0)
@@ -115,6 +130,8 @@ class Snapshot:
     def _reach(self, item: Any, depth: int) -> None:
         if isinstance(item, int | str | Tensor | Unusable) or depth > _MAX_DEPTH:
             return
+        if isinstance(item, list | deque | set | Iterator):
+            self._lengths.append((item, operator.length_hint(item)))
         parts: Iterable[Any] = ()
         if isinstance(item, FrameType) and item.f_locals is item.f_globals:
             self._reach_globals(item.f_code, item.f_globals)
@@ -128,7 +145,7 @@ class Snapshot:
             self._reach_function(item)
         elif id(item) not in self.containers and (entries := _entries(item)) is not None:
             self.containers[id(item)] = item, dict(entries)
-            parts = list(entries.values())
+            parts = [*entries.values(), type(item)]
             if isinstance(item, FrameType):
                 self._reach_globals(item.f_code, item.f_globals)
         for part in parts:
@@ -160,6 +177,9 @@ class Snapshot:
         if tensor.id < self.serial:
             self.singles.setdefault(Place.slot(tensor), tensor.contents)
 
+    def is_variable(self, place: Place) -> bool:
+        return isinstance(place.owner, FrameType) or place in self.singles
+
     def close(self) -> None:
         current().snapshots.remove(self)
 
@@ -170,12 +190,19 @@ class Snapshot:
             now = _entries(owner)
             keys = now.keys() & before.keys() if isinstance(owner, list) else {**before, **now}
             for key in keys:
-                if (old := before.get(key, UNBOUND)) is not now.get(key, UNBOUND):
+                old = before[key] if key in before else _inherited(owner, key)
+                if old is not now.get(key, UNBOUND):
                     found[Place(owner, key, id(owner))] = old
         return found
 
-    def refuse_collecting(self) -> None:
+    def refuse_resizing(self) -> None:
         """For a body that may not run exactly once. A list of plain notes may still grow."""
+        for item, length in self._lengths:
+            if operator.length_hint(item) < length:
+                fail(
+                    f"A run-time loop or branch cannot take items from a {type(item).__name__}. "
+                    "Keep them in a tensor and index that, or use Python's range."
+                )
         for owner, before in self.containers.values():
             if isinstance(owner, list) and _has_tensor(owner[len(before) :]):
                 fail(
@@ -184,7 +211,7 @@ class Snapshot:
                 )
 
     def restore(self) -> None:
-        self.refuse_collecting()
+        self.refuse_resizing()
         for place, old in self.changes().items():
             place.set(old)
         current().twins = self.twins

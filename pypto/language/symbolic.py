@@ -20,6 +20,8 @@ _MAX_DEPTH = 32
 def _binary(rule: _Rule, reflected: bool = False) -> Callable[[SymbolicScalar, Any], Any]:
     def method(self: SymbolicScalar, other: Any) -> Any:
         if not isinstance(other, SymbolicScalar | numbers.Integral):
+            if isinstance(other, numbers.Real):  # Or else `==` would answer False.
+                raise TypeError(f"`{self}` is an integer, and takes no float such as {other}.")
             return NotImplemented
         other = SymbolicScalar(other)
         a, b = (other, self) if reflected else (self, other)
@@ -93,6 +95,11 @@ class SymbolicScalar:
     __ne__ = _binary(lambda a, b: 1 - scalars.equal(a, b))
 
     def __hash__(self) -> int:
+        if active.get() and not self.is_concrete():
+            raise ValueError(
+                f"`{self}` is known only at run time, so Python cannot look it up in a set or "
+                "dict. Compare it with each candidate, as in `i == 0 or i == 2`."
+            )
         return hash(self.scalar)
 
     def __deepcopy__(self, _: object) -> SymbolicScalar:

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import pypto
-from pypto.error import FeError, ParserError, PyptoRtError
+from pypto.error import FeError, ParserError, PyptoError, PyptoRtError
 from pypto.ir.program import Alloc, Loop, walk
 
 ANY = pypto.Tensor()
@@ -62,6 +62,8 @@ def test_closures_globals_slots_and_generators_carry(run):
     [
         lambda loop: [i + 1 for i in loop],
         lambda loop: sum(j for _ in range(2) for j in loop),
+        lambda loop: {j: [k * 2 for k in "ab"] for _ in [k * 2 for k in "ab"] for j in loop},
+        lambda loop: {(lambda: i) for i in loop},  # noqa: B023
         lambda loop: enumerate(loop),
         lambda loop: list(loop),
     ],
@@ -73,6 +75,91 @@ def test_only_a_for_statement_iterates_over_a_loop(consume):
 
     with pytest.raises(ParserError, match="plain `for` statement"):
         collects(torch.ones(3))
+
+
+def test_a_loop_may_follow_a_comprehension_and_come_through_yield_from(run):
+    def indices(count):
+        yield from pypto.loop(count)
+
+    @pypto.jit
+    def number(out: ANY):
+        steps = [*{k: [-j for j in range(k)] for k in (1, 2)}, 5]
+        for i in indices(3):
+            out[i] = i + sum([abs(k) for k in steps])
+
+    out = torch.zeros(3).int()
+    run(number, out)
+    assert out.tolist() == [8, 9, 10]
+
+
+def test_class_attributes_and_their_defaults_carry(run):
+    class Tally:
+        own = shared = chosen = 1
+
+        def count(self):
+            self.own += 1
+            Tally.shared += 2
+
+    @pypto.jit
+    def count(n: ANY, out: ANY):
+        tally = Tally()
+        for _ in pypto.loop(n[0]):
+            tally.count()
+        if n[0] > 5:
+            tally.chosen = 7
+        out[0], out[1], out[2] = tally.own, Tally.shared, tally.chosen
+
+    out = torch.zeros(3).int()
+    run(count, torch.tensor([3]), out)
+    assert out.tolist() == [4, 7, 1]
+    assert Tally.shared == 1
+
+
+def test_a_loop_may_add_an_item_that_it_does_not_carry(run):
+    @pypto.jit
+    def last(x: ANY, n: ANY):
+        known = {}
+        for _ in pypto.loop(2):
+            for i in pypto.loop(n[0]):
+                known["row"] = x[i : i + 1] * known.setdefault("scale", 2.0)
+            x[0:] = known["row"]
+
+    x = torch.tensor([1.0, 3.0])
+    run(last, x, torch.tensor([2]))
+    assert x.tolist() == [6, 3]
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "message"),
+    [
+        (dict, lambda d, i: d.update(n=d.get("n", 5) + 1), "first value before the loop"),
+        (lambda: [1, 2, 3], lambda items, i: items.pop(), "cannot take items from a list"),
+        (lambda: iter([1, 2, 3]), lambda items, i: next(items), "from a list_iterator"),
+        (lambda: {0, 2}, lambda items, i: i in items, "cannot look it up in a set"),
+        (lambda: {0: 4}, lambda items, i: items.get(i, 1), "cannot look it up in a set or dict"),
+        (lambda: 0.0, lambda zero, i: i == zero, "TypeError: .* takes no float"),
+        (lambda: True, lambda true, i: (i > 0) is true, "`is` cannot compare it"),
+    ],
+)
+def test_python_that_would_see_only_one_iteration_is_refused(start, step, message):
+    @pypto.jit
+    def repeat(x: ANY):
+        state = start()
+        for i in pypto.loop(3):
+            step(state, i)
+
+    with pytest.raises(PyptoError, match=message):
+        repeat(torch.ones(3))
+
+
+def test_annotations_may_be_text(run):
+    @pypto.jit
+    def scale(x: "ROWS", out: "pypto.Tensor()", factor: "Unknown" = 2.0):  # noqa: F821
+        out[:] = x[0:2] * factor
+
+    out = torch.zeros(2, 3)
+    run(scale, torch.ones(5, 3), out)
+    assert (out == 2).all()
 
 
 def test_is_none_cannot_tell_iterations_apart():

@@ -87,3 +87,13 @@ def test_one_tensor_given_twice_keeps_the_writes_through_both():
     x = torch.arange(4.0)
     run_last(x, x)
     assert x.tolist() == [1, 2, 10, 20]
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_a_dynamic_axis_counts_elements_of_the_dtype_that_reinterprets_it(shape):
+    words, copy = torch.randn(shape), torch.zeros(shape)
+    x, y = (pypto.from_torch(t, dynamic_axis=[-1], dtype=pypto.DT_UINT8) for t in (words, copy))
+    with pypto.function("copy_bytes", x, y):
+        y[:] = x
+    pypto.runtime._device_run_once_data_from_host(x, y)
+    assert_close(copy, words)
