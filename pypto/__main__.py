@@ -31,12 +31,12 @@ def main() -> None:
     # Only the first word is ours: argparse would drop a `--` meant for the program.
     script = parser.parse_args(sys.argv[1:2]).script
     if script == "doctor":
-        from pypto import doctor
-
-        sys.exit(doctor.main())
-    if not Path(script).exists():
+        # As a program of its own, so that errors show its kernels' lines as they do a user's.
+        runpy.run_module("pypto.doctor", run_name="__main__")
+    elif Path(script).exists():
+        run_script(script, sys.argv[2:])
+    else:
         parser.error(f"can't open {script!r}: no such file")
-    run_script(script, sys.argv[2:])
 
 
 if __name__ == "__main__":

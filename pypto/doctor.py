@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -160,3 +161,7 @@ def main() -> int:
     else:
         print("\nThe npu back end works on this card.")
     return int(not (ready and all(passed)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

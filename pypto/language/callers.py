@@ -17,9 +17,7 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purel
 
 def is_ours(namespace: Mapping[str, Any]) -> bool:
     """Whether a module's globals belong to pypto or to the plumbing that it calls through."""
-    name = str(namespace.get("__name__"))
-    # The doctor's kernels are written as a user's are.
-    return name.partition(".")[0] in ("pypto", "contextlib") and name != "pypto.doctor"
+    return str(namespace.get("__name__")).partition(".")[0] in ("pypto", "contextlib")
 
 
 def is_users(namespace: Mapping[str, Any]) -> bool:
