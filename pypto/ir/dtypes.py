@@ -68,6 +68,11 @@ class DataType(enum.Enum):
         return not (self.is_float or self.is_integer or self is BOOL)
 
     @property
+    def kind(self) -> str:
+        """`f`loat, `i`nteger, `b`ool or `o`paque."""
+        return "f" if self.is_float else "i" if self.is_integer else "b" if self is BOOL else "o"
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The lowest and highest value of an integer or boolean type."""
         if self is BOOL:

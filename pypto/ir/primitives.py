@@ -95,7 +95,7 @@ class Elementwise:
 class Signature(NamedTuple):
     arity: int
     kinds: str
-    """The operand types allowed: `f`loat, `i`nteger, `b`ool, `o`paque."""
+    """Each `DataType.kind` that the operands may have."""
     result: Literal["same", "bool", "any"] = "same"
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 
-from pypto.ir import dtypes
 from pypto.ir import primitives as prim
-from pypto.ir.dtypes import DataType
+from pypto.ir.dtypes import INT64, UINT64, DataType
 from pypto.ir.scalars import INT_MIN
 
 
@@ -33,13 +33,13 @@ def saturate(x: torch.Tensor, dtype: DataType) -> torch.Tensor:
     low, high = dtype.limits
     x = x.double().nan_to_num(0.0, math.inf, -math.inf).trunc()
     inside = torch.where(x >= 2.0**63, x - 2.0**64, x).clamp(min=-(2.0**63), max=2.0**63).long()
-    all_ones = -1 if dtype is dtypes.UINT64 else high
+    all_ones = -1 if dtype is UINT64 else high
     return torch.where(x >= float(high), all_ones, torch.where(x <= float(low), low, inside))
 
 
 def cast(x: torch.Tensor, dtype: DataType) -> torch.Tensor:
     if x.is_floating_point() and dtype.is_integer:
-        x = saturate(x, dtypes.INT64)
+        x = saturate(x, INT64)
     return x.to(storage_type(dtype))
 
 
@@ -47,6 +47,12 @@ def _divide(fn: Callable[..., torch.Tensor], a: torch.Tensor, b: torch.Tensor) -
     # Dividing the lowest INT64 by -1 traps, so both special divisors stay away from torch.
     by_one = fn(a, torch.where((b == 0) | (b == -1), 1, b))
     return torch.where(b == 0, 0, torch.where(b == -1, -by_one, by_one))
+
+
+def _unsigned(fn: str, operands: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Where the top bit of a UINT64 must not be taken for a sign: torch has no such kernels."""
+    with np.errstate(divide="ignore"):
+        return torch.from_numpy(getattr(np, fn)(*(x.numpy() for x in operands)))
 
 
 def _shift(fn: str, a: torch.Tensor, count: torch.Tensor, dtype: DataType) -> torch.Tensor:
@@ -78,8 +84,8 @@ def elementwise(fn: str, operands: Sequence[torch.Tensor], dtype: DataType) -> t
             return torch.where(first, wide[1], wide[2])
         case "shift_left" | "shift_right":
             return _shift(fn, wide[0], wide[1], dtype)
-        case "minimum" | "maximum" if dtype is dtypes.UINT64:
-            return getattr(torch, fn)(*map(_sortable, operands)) ^ INT_MIN
+        case "abs" | "minimum" | "maximum" | "floor_divide" | "fmod" | "gcd" if dtype is UINT64:
+            return _unsigned(fn, operands)
         case "floor_divide" | "fmod" if dtype.is_integer:
             return _divide(getattr(torch, fn), *wide)
     return getattr(torch, fn)(*wide)

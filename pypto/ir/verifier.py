@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pypto.ir import primitives as prim
-from pypto.ir.dtypes import BOOL, DataType
 from pypto.ir.errors import PassError
 from pypto.ir.program import (
     Body,
@@ -60,11 +59,6 @@ def _problem(statement: Statement, visible: set[object]) -> str | None:
     return None
 
 
-def kind_of(dtype: DataType) -> str:
-    """The letter that `Signature.kinds` has for a dtype."""
-    return "f" if dtype.is_float else "i" if dtype.is_integer else "b" if dtype is BOOL else "o"
-
-
 def _broadcasts(operands: tuple[Value, ...], result: Value) -> bool:
     return all(
         len(x.shape) == len(result.shape)
@@ -86,7 +80,7 @@ def _is_well_formed(op: Op) -> bool:
             return (
                 len(operands) == signature.arity
                 and all(x.dtype is typed[0].dtype for x in typed)
-                and kind_of(typed[0].dtype) in signature.kinds
+                and typed[0].dtype.kind in signature.kinds
                 and _broadcasts(operands, value)
             )
         case prim.Matmul(a_transposed, b_transposed):

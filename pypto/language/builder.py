@@ -7,6 +7,7 @@ import contextvars
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -14,7 +15,7 @@ from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.dtypes import INT64, DataType
 from pypto.ir.errors import FeError, PyptoError
-from pypto.ir.program import Alloc, Body, Check, Op, ReadScalar, Statement, WriteScalar
+from pypto.ir.program import Alloc, Body, Check, Loop, Op, ReadScalar, Statement, WriteScalar
 from pypto.ir.scalars import Expr, Scalar, Var
 from pypto.ir.source import Origin, Settings, Source
 from pypto.ir.values import Buffer, Region, Scalars, Value, View
@@ -191,6 +192,14 @@ class Builder:
             yield
         finally:
             self.move_to(previous)
+
+    @contextlib.contextmanager
+    def loop(self, index: Var, stop: Scalar, step: int = 1) -> Iterator[Var]:
+        """A loop of pypto's own, which carries nothing."""
+        body = Scope(self.scope)
+        self.append(Draft(partial(Loop, index, 0, stop, step, source=self.source()), [body]))
+        with self.at(body):
+            yield self.define(index)
 
     def move_to(self, scope: Scope) -> None:
         for left in self.scope.chain():

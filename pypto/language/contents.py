@@ -8,16 +8,14 @@ import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from pypto.ir import scalars
 from pypto.ir.dtypes import DataType
-from pypto.ir.program import Loop
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Buffer, Scalars, Value, View
 from pypto.language import emit
-from pypto.language.builder import Draft, Scope, current, fail
+from pypto.language.builder import Scope, current, fail
 
 # Along a dynamic axis, about this many elements are handled at a time.
 _BLOCK_ELEMENTS = 1 << 16
@@ -214,16 +212,11 @@ def blocks(shape: Scalars, valid: Scalars) -> Iterator[tuple[Scalars, list[int],
     if dynamic:
         block[dynamic[-1]] = max(1, _BLOCK_ELEMENTS // max(1, math.prod(block)))
     offsets: list[Scalar] = [0] * len(shape)
-    outer = builder.scope
-    for axis in dynamic:
-        offsets[axis] = index = Var("block", 0, emit.MAX_ELEMENTS)
-        loop = partial(Loop, index, 0, valid[axis], block[axis], source=builder.source())
-        body = Scope(builder.scope)
-        builder.append(Draft(loop, [body]))
-        builder.move_to(body)
-        builder.define(index)
-    yield tuple(offsets), block, remaining(valid, offsets, block)
-    builder.move_to(outer)
+    with contextlib.ExitStack() as loops:
+        for axis in dynamic:
+            index = Var("block", 0, emit.MAX_ELEMENTS)
+            offsets[axis] = loops.enter_context(builder.loop(index, valid[axis], block[axis]))
+        yield tuple(offsets), block, remaining(valid, offsets, block)
 
 
 def remaining(valid: Scalars, offsets: Sequence[Scalar], shape: Sequence[int]) -> Scalars:

@@ -44,8 +44,9 @@ def _emit(
     return builder.op(primitive, operands, result)
 
 
-def _with(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:axis], item, *items[axis + 1 :])
+def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
+    """`items` with the one at `axis` replaced by any number of others."""
+    return (*items[:axis], *new, *items[axis + 1 :])
 
 
 def fill(
@@ -109,17 +110,22 @@ def broadcast_box(values: Sequence[Value]) -> tuple[list[int], list[Scalar]]:
     return shape, valid
 
 
+def require_one_dtype(dtypes: Sequence[DataType]) -> None:
+    for other in dtypes[1:]:
+        if other is not dtypes[0]:
+            fail(
+                f"{operation_name()}: the operands are {dtypes[0].name} and {other.name}, and "
+                "pypto never promotes types. Convert one with pypto.cast."
+            )
+
+
 def elementwise(fn: str, *operands: Operand, dtype: DataType | None = None) -> Value:
     """Applies a function of `ELEMENTWISE` with broadcasting. `dtype` is for casts."""
     rank = max(len(x.shape) for x in operands if isinstance(x, Value))
     operands = tuple(with_rank(x, rank) if isinstance(x, Value) else x for x in operands)
     shape, valid = broadcast_box([x for x in operands if isinstance(x, Value)])
     typed = [x.dtype for x in operands[fn == "where" :] if isinstance(x, Value)]
-    if len(set(typed)) > 1:
-        fail(
-            f"{operation_name()}: the operands are {typed[0].name} and {typed[-1].name}, and "
-            "pypto never promotes types. Convert one with pypto.cast."
-        )
+    require_one_dtype(typed)
     given = typed[0] if typed else dtype or FP32
     values = [
         _cover_broadcast(x, shape, valid) if isinstance(x, Value) else fill([1] * rank, x, given)
@@ -135,7 +141,7 @@ def cast(x: Value, dtype: DataType) -> Value:
 
 def reduce(kind: Any, x: Value, axis: int) -> Value:
     dtype = INT32 if kind.startswith("arg") else x.dtype
-    shape, valid = _with(x.shape, axis, 1), _with(x.valid, axis, 1)
+    shape, valid = replaced(x.shape, axis, 1), replaced(x.valid, axis, 1)
     return _emit(prim.Reduce(kind, axis), (x,), shape, dtype, valid)
 
 
@@ -145,8 +151,8 @@ def scan(kind: Any, x: Value, axis: int) -> Value:
 
 def sort(x: Value, axis: int, descending: bool, output: Any, keep: int) -> Value:
     """The first `keep` sorted `"values"` or `"indices"`."""
-    shape = _with(x.shape, axis, keep)
-    valid = _with(x.valid, axis, scalars.minimum(x.valid[axis], keep))
+    shape = replaced(x.shape, axis, keep)
+    valid = replaced(x.valid, axis, scalars.minimum(x.valid[axis], keep))
     dtype = INT32 if output == "indices" else x.dtype
     return _emit(prim.Sort(axis, descending, output), (x,), shape, dtype, valid)
 
@@ -207,8 +213,8 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     """Joins values at their full sizes on `axis`. On the others it is valid as the first is."""
     first = parts[0]
     total = sum(part.shape[axis] for part in parts)
-    parts = [cover(part, _with(first.valid, axis, part.shape[axis])) for part in parts]
-    shape, valid = _with(first.shape, axis, total), _with(first.valid, axis, total)
+    parts = [cover(part, replaced(first.valid, axis, part.shape[axis])) for part in parts]
+    shape, valid = replaced(first.shape, axis, total), replaced(first.valid, axis, total)
     return _emit(prim.Concat(axis), parts, shape, first.dtype, valid)
 
 

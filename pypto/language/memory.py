@@ -46,8 +46,7 @@ def view(
         return casting.reinterpret(terms.Term(input.value), dtype).tensor()
     sizes = to_shape(shape, "view: shape", input.dim)
     starts = to_scalars([0] * input.dim if offsets is None else offsets, "view: offsets", input.dim)
-    valid = None if valid_shape is None or not len(valid_shape) else to_valid(valid_shape, sizes)
-    return Tensor.holding(window(input, starts, sizes, valid))
+    return Tensor.holding(window(input, starts, sizes, to_valid(valid_shape, sizes)))
 
 
 def bitcast(x: Value, dtype: DataType) -> Value:
@@ -171,9 +170,9 @@ def reshape(
             f"{list(sizes)}. Pass inplace=True."
         )
     fixed = tuple(size for size in sizes if isinstance(size, int))
-    if valid_shape is None or not len(valid_shape):
-        return Tensor.holding(emit.reshape(input.value, fixed))
-    return Tensor.holding(_repack(input.value, fixed, to_valid(valid_shape, fixed)))
+    if valid := to_valid(valid_shape, fixed):
+        return Tensor.holding(_repack(input.value, fixed, valid))
+    return Tensor.holding(emit.reshape(input.value, fixed))
 
 
 def _complete(sizes: Scalars, input: Tensor) -> Scalars:

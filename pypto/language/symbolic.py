@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pypto.ir import scalars
@@ -240,10 +240,10 @@ def to_shape(items: object, what: str, rank: int | None = None) -> tuple[int, ..
     return shape
 
 
-def to_valid(items: object, shape: tuple[int, ...]) -> Scalars:
-    """A user's `valid_shape=`, clamped to the shape; the whole shape for None."""
-    if items is None:
-        return shape
+def to_valid(items: Sequence[SymInt] | None, shape: tuple[int, ...]) -> Scalars | None:
+    """A user's `valid_shape=`, clamped to the shape. None if it is None or empty."""
+    if items is None or (isinstance(items, Sequence) and not items):
+        return None
     return tuple(map(scalars.clamp, to_scalars(items, "valid_shape", len(shape)), shape))
 
 

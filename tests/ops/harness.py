@@ -41,7 +41,7 @@ def specials(dtype):
         return torch.tensor([*values, math.nan], dtype=torch.float64).to(dtype)
     info = torch.iinfo(dtype)
     near = [info.min, info.min + 1, info.max - 1, info.max, -7, -2, -1, 0, 1, 2, 3, 6, 15, 100]
-    return torch.tensor(sorted({n for n in near if n >= info.min})).to(dtype)
+    return torch.tensor(sorted({n for n in near if n >= info.min}), dtype=dtype)
 
 
 def all_pairs(dtype):

@@ -164,7 +164,8 @@ def test_fp8_encodes_as_torch():
     cases = {label(to): (caster(to), lambda x, to=to: x.to(to)) for to in FP8}
     cases["e8m0"] = (
         lambda x: pypto.view(pypto.cast(x, pypto.DT_FP8E8M0), dtype=pypto.DT_UINT8),
-        lambda x: x.to(torch.float8_e8m0fnu).view(torch.uint8),
+        # Some releases of torch round up from just above the lowest scale.
+        lambda x: x.to(torch.float8_e8m0fnu).view(torch.uint8) * ~(x.abs() < 1.5 * 2.0**-127),
     )
     cases["saturated"] = (
         caster(torch.float8_e5m2, CastMode.CAST_NONE, SaturationMode.ON),

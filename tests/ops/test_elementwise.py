@@ -176,7 +176,7 @@ def integer_power(a, b):
     return pow(a, b, 2**64) if b >= 0 else a ** (b % 2) if abs(a) == 1 else 0
 
 
-@pytest.mark.parametrize("dtype", INTEGERS, ids=label)
+@pytest.mark.parametrize("dtype", [*INTEGERS, torch.uint64], ids=label)
 def test_integers(dtype):
     width = 8 * dtype.itemsize
     pairs = {
@@ -217,7 +217,15 @@ def test_integers(dtype):
         "logical_and": (pypto.logical_and, lambda a, b: (a.long() != 0) & (b.long() != 0)),
         "exp2": (lambda a, b: pypto.exp2(a), lambda a, b: a.float().exp2(), {"ulps": 4}),
         "expm1": (lambda a, b: pypto.expm1(a), lambda a, b: a.float().expm1(), {"ulps": 4}),
-        "round -1": (lambda a, b: pypto.round(a, -1), in_python(lambda a, b: round(a, -1))),
+        **{
+            f"round {n}": (
+                lambda a, b, n=n: pypto.round(a, n),
+                in_python(lambda a, b, n=n: round(a, n)),
+            )
+            for n in (-1, -2, -19, -20)
+        },
+        "< 2**63": (lambda a, b: a < 2**63, in_python(lambda a, b: a < 2**63, torch.bool)),
+        "== 2**64": (lambda a, b: a == 2**64, in_python(lambda a, b: False, torch.bool)),
         "** 5": (lambda a, b: a**5, in_python(lambda a, b: a**5)),
         "** 0": (lambda a, b: a**0, in_python(lambda a, b: 1)),
         "** -3": (lambda a, b: a**-3, in_python(lambda a, b: integer_power(a, -3))),

@@ -6,6 +6,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 
 import pypto
 from pypto.error import FeError
@@ -96,6 +97,35 @@ def test_settings_without_effect_read_back(monkeypatch):
     pypto.set_pass_config("strategy", "quiet", key, False)
     assert pypto.get_pass_config("strategy", "other", key, False) is True
     assert pypto.get_pass_configs("strategy", "quiet") == pypto.PassConfigs(dumpGraph=False)
+
+
+def test_a_cache_policy_reads_back_on_its_own_tensor():
+    marked, other, policy = pypto.tensor([4]), pypto.tensor([4]), pypto.CachePolicy.NONE_CACHEABLE
+    marked.set_cache_policy(policy, True)
+    assert marked.get_cache_policy(policy) and not other.get_cache_policy(policy)
+    marked.set_cache_policy(policy, False)
+    assert not marked.get_cache_policy(policy)
+
+
+def test_a_scalar_is_a_constant_a_symbol_or_an_expression():
+    n = pypto.SymbolicScalar("n")
+    kinds = [
+        [s.is_concrete(), s.is_symbol(), s.is_expression()]
+        for s in ((n + 3 - n).simplify(), (n * 2 - n).simplify(), (n + 1).simplify())
+    ]
+    assert kinds == [[True, False, False], [False, True, False], [False, False, True]]
+    assert (n + 3 - n).simplify().concrete() == 3
+
+
+def test_as_variable_leaves_a_scalar_as_it_is():
+    def advance(x):
+        following = x[0] + 1
+        assert following.as_variable() is None
+        x[1] = following
+
+    x = torch.tensor([4, 0], dtype=torch.int32)
+    launch(advance, x)
+    assert x.tolist() == [4, 5]
 
 
 def test_compile_time_accumulates():

@@ -6,18 +6,17 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import add, mul
 from typing import Any
 
 from pypto.ir import scalars
 from pypto.ir.dtypes import FP32, DataType
-from pypto.ir.program import Loop
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Shape, View
 from pypto.language import contents as held
 from pypto.language import emit
-from pypto.language.builder import Draft, Scope, current
+from pypto.language.builder import current
 from pypto.language.ops.casting import convert
 from pypto.language.ops.operands import FLOAT, integer, member, operand, refuse, require_same_dtype
 from pypto.language.ops.products import extras_of, product, rectified
@@ -50,16 +49,8 @@ def _tap_by_tap(patches: View, shape: Shape, w: Term) -> Term:
     return functools.reduce(add, terms)
 
 
-@contextlib.contextmanager
-def _loop(name: str, stop: int) -> Iterator[Var]:
-    builder = current()
-    body = Scope(builder.scope)
-    with builder.at(body):
-        index = builder.define(Var(name, 0, max(stop - 1, 0)))
-        yield index
-    builder.append(
-        Draft(functools.partial(Loop, index, 0, stop, 1, source=builder.source()), [body])
-    )
+def _loop(name: str, stop: int) -> contextlib.AbstractContextManager[Var]:
+    return current().loop(Var(name, 0, max(stop - 1, 0)), stop)
 
 
 def _band_by_band(patches: View, shape: Shape, w: Term, groups: int) -> Term:

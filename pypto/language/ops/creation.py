@@ -26,10 +26,6 @@ from pypto.language.symbolic import SymbolicScalar, SymInt, to_scalar, to_shape,
 from pypto.language.tensor import Tensor, operation
 
 
-def valid_box(valid_shape: Sequence[SymInt] | None, shape: tuple[int, ...]) -> Any:
-    return to_valid(valid_shape, shape) if valid_shape is not None and len(valid_shape) else shape
-
-
 @operation
 def full(
     size: Sequence[SymInt],
@@ -42,14 +38,14 @@ def full(
     shape = to_shape(size, f"{emit.operation_name()}: size")
     member(dtype, DataType, "dtype")
     if isinstance(fill_value, SymbolicScalar) and not fill_value.is_concrete():
-        return filled(shape, fill_value.scalar, dtype, valid_box(valid_shape, shape)).tensor()
+        return filled(shape, fill_value.scalar, dtype, to_valid(valid_shape, shape)).tensor()
     value = number(fill_value, "fill_value")
     if math.isfinite(value) and dtype.is_float:
         largest = torch.finfo(dtype.torch).max
         value = max(-largest, min(value, largest))
     elif math.isfinite(value) and dtype.is_integer:
         value = int(value)
-    return filled(shape, storable(dtype, value), dtype, valid_box(valid_shape, shape)).tensor()
+    return filled(shape, storable(dtype, value), dtype, to_valid(valid_shape, shape)).tensor()
 
 
 def _loose(size: tuple[Any, ...]) -> Any:

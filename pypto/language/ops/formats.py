@@ -145,8 +145,9 @@ def _nearest_exponent(size: Term, mode: CastMode) -> Term:
         return size >> _FRACTION
     half = 1 << _FRACTION - 1
     carry = 2 * half - 1 if mode is CastMode.CAST_CEIL else half
-    # The lowest scale, 2**-127, is itself subnormal in FP32.
-    return select(size <= half, 0, size + carry >> _FRACTION)
+    # The lowest scale, 2**-127, is itself subnormal in FP32, so halfway to the next is nearer.
+    is_lowest = size <= half if mode is CastMode.CAST_CEIL else size < half + half // 2
+    return select(is_lowest, 0, size + carry >> _FRACTION)
 
 
 def filled(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from pypto.ir.dtypes import FP64, INT32, INT64
+from pypto.ir.dtypes import FP64, INT32, INT64, UINT64
 from pypto.language.ops.arithmetic import HIGH, INTRINSIC, PrecisionType
 from pypto.language.ops.operands import FLOAT, NUMERIC, Number, integer, number, operand, refuse
 from pypto.language.ops.terms import Term, apply, select
@@ -77,6 +77,17 @@ def trunc(input: Tensor) -> Tensor:
     return _to_whole("trunc", input)
 
 
+def _round_to_multiple(x: Term, unit: int) -> Term:
+    """Of integers, with ties to even. `unit` is even, and a result that overflows wraps."""
+    if unit // 2 > UINT64.limits[1]:
+        return x * 0
+    # Magnitudes round alike on both sides of zero, and UINT64 holds them all.
+    size = select(x < 0, -x.to(UINT64), x.to(UINT64))
+    below = size // unit
+    rounded = (below + (size - below * unit + (below & 1) > unit // 2).to(UINT64)) * unit
+    return select(x < 0, -rounded, rounded)
+
+
 @operation
 def round(input: Tensor, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, which may be negative. Ties go to even."""
@@ -85,10 +96,7 @@ def round(input: Tensor, decimals: int = 0) -> Tensor:
     if places == 0 or (places > 0 and x.dtype.is_integer):
         return _to_whole("round", input)
     if x.dtype.is_integer:
-        unit = 10 ** min(-places, 18)
-        below = x.to(INT64) // unit
-        twice_rest = (x.to(INT64) - below * unit) * 2
-        return ((below + (twice_rest + (below & 1) > unit).to(INT64)) * unit).tensor(x.dtype)
+        return _round_to_multiple(x, 10**-places).tensor(x.dtype)
     if places > 0:
         return (apply("round", x * 10.0**places) / 10.0**places).tensor(input.dtype)
     return (apply("round", x / 10.0**-places) * 10.0**-places).tensor(input.dtype)

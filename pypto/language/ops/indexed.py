@@ -15,6 +15,7 @@ from pypto.ir.primitives import Along
 from pypto.ir.values import View
 from pypto.language import contents as held
 from pypto.language import emit
+from pypto.language.emit import replaced
 from pypto.language.ops.formats import filled
 from pypto.language.ops.operands import (
     INTEGER,
@@ -32,7 +33,7 @@ from pypto.language.ops.operands import (
     storable,
 )
 from pypto.language.ops.shapes import clone, extended
-from pypto.language.ops.terms import Term, replaced, select
+from pypto.language.ops.terms import Term, select
 from pypto.language.symbolic import to_shape
 from pypto.language.tensor import Tensor, operation, require_tensor
 

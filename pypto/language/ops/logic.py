@@ -56,8 +56,8 @@ def _compared(input: Tensor, other: Operand) -> list[Term]:
         if low <= given <= high and given == int(given):
             return [x, x.constant(int(given))]
         x = x.to(FP32 if x.dtype.bytes < 4 else FP64)
-        # Any number between the same two integers compares alike, and this one is exact.
-        given = math.floor(given) + 0.5 if low < given < high else given
+        # Any number between the same two integers, or beyond them all, compares alike.
+        given = math.floor(given) + 0.5 if low < given < high else given * math.inf
     return [x, x.constant(float(given))]
 
 

@@ -20,7 +20,7 @@ from pypto.language.tensor import Tensor, require_tensor
 
 _Member = TypeVar("_Member", bound=enum.Enum)
 
-# The letters of `primitives.Signature.kinds`.
+# Sets of `DataType.kind`.
 FLOAT, INTEGER, NUMERIC, BITS, PLAIN, ANY = "f", "i", "fi", "ib", "fib", "fibo"
 _KIND_NAMES = {"f": "floating-point (FP16, BF16, FP32)", "i": "integer", "b": "BOOL"}
 
@@ -57,19 +57,13 @@ def operand(tensor: object, kinds: str = ANY, what: str = "the operand") -> Term
 
 
 def require_kind(dtype: DataType, kinds: str, what: str) -> None:
-    kind = "f" if dtype.is_float else "i" if dtype.is_integer else "b" if dtype is BOOL else "o"
-    if kind not in kinds:
+    if dtype.kind not in kinds:
         allowed = " or ".join(_KIND_NAMES[letter] for letter in kinds)
         refuse(f"{what} is {dtype.name}, but must be {allowed}. Convert it with pypto.cast.")
 
 
 def require_same_dtype(*items: Term | Tensor) -> None:
-    for item in items[1:]:
-        if item.dtype is not items[0].dtype:
-            refuse(
-                f"the operands are {items[0].dtype.name} and {item.dtype.name}, and pypto never "
-                "promotes types. Convert one with pypto.cast."
-            )
+    emit.require_one_dtype([item.dtype for item in items])
 
 
 def is_number(item: object) -> bool:

@@ -7,6 +7,7 @@ import math
 
 from pypto.ir import scalars
 from pypto.ir.dtypes import FP32, INT32, UINT8, DataType
+from pypto.language.emit import replaced
 from pypto.language.ops import formats
 from pypto.language.ops.casting import convert
 from pypto.language.ops.operands import (
@@ -20,7 +21,7 @@ from pypto.language.ops.operands import (
     require_kind,
 )
 from pypto.language.ops.rounding import CastMode
-from pypto.language.ops.terms import Term, replaced, select
+from pypto.language.ops.terms import Term, select
 from pypto.language.tensor import Tensor, operation
 
 _RUN = 32

@@ -10,7 +10,7 @@ from operator import add
 from pypto.ir import scalars
 from pypto.ir.scalars import Scalar
 from pypto.language import emit, memory
-from pypto.language.ops.creation import valid_box
+from pypto.language.emit import replaced
 from pypto.language.ops.formats import filled
 from pypto.language.ops.operands import (
     NUMERIC,
@@ -23,8 +23,8 @@ from pypto.language.ops.operands import (
     require_same_dtype,
     scalar_for,
 )
-from pypto.language.ops.terms import Term, joined, replaced, select, strided, woven
-from pypto.language.symbolic import SymInt, to_scalar, to_shape
+from pypto.language.ops.terms import Term, joined, select, strided, woven
+from pypto.language.symbolic import SymInt, to_scalar, to_shape, to_valid
 from pypto.language.tensor import Tensor, operation, require_tensor
 
 # For each mode of `gathermask`, the start and step of the positions that it keeps.
@@ -104,7 +104,7 @@ def expand_clone(
     sizes = tuple(old if new == -1 else new for old, new in zip(x.shape, asked, strict=False))
     if len(asked) < x.rank or any(a not in (1, b) for a, b in zip(x.shape, sizes, strict=True)):
         refuse(f"{input.shape} cannot expand to {list(asked)}: only axes of size 1 can grow.")
-    valid = valid_box(valid_shape, sizes)
+    valid = to_valid(valid_shape, sizes) or sizes
     axes = [axis if x.shape[axis] == sizes[axis] else None for axis in range(x.rank)]
     x = x.revalid([1 if axis is None else valid[axis] for axis in axes])
     return Tensor.holding(emit.layout(x.value, axes, sizes, valid))

@@ -11,10 +11,11 @@ import math
 from pypto.ir import scalars
 from pypto.ir.dtypes import FP32, INT32
 from pypto.language import emit
+from pypto.language.emit import replaced
 from pypto.language.ops.indexed import take_along
 from pypto.language.ops.operands import NUMERIC, axis_of, integer, operand, refuse
 from pypto.language.ops.shapes import extended
-from pypto.language.ops.terms import Term, replaced, strided, woven
+from pypto.language.ops.terms import Term, strided, woven
 from pypto.language.symbolic import SymInt, to_scalar
 from pypto.language.tensor import Tensor, operation
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from pypto.ir import scalars
 from pypto.ir.dtypes import BF16, FP16, FP32, INT32, DataType
 from pypto.ir.scalars import Scalar
 from pypto.ir.values import Scalars, Shape, Value
 from pypto.language import emit
+from pypto.language.emit import replaced
 from pypto.language.tensor import Tensor
 
 
@@ -26,11 +26,6 @@ def select(condition: Term, then: Term | float, otherwise: Term | float) -> Term
 
 def _operator(fn: str, swapped: bool = False) -> Callable[[Term, Term | float], Term]:
     return lambda a, b: apply(fn, b, a) if swapped else apply(fn, a, b)
-
-
-def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
-    """`items` with the one at `axis` replaced by any number of others."""
-    return (*items[:axis], *new, *items[axis + 1 :])
 
 
 @dataclass(frozen=True, eq=False, slots=True)
