@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from types import UnionType
 
 import torch
 
@@ -15,7 +16,7 @@ from pypto.compiler.space import Space, find_space
 from pypto.compiler.widening import widen_loops
 from pypto.ir import primitives as prim
 from pypto.ir.dtypes import BF16, FP32
-from pypto.ir.program import Block, Op, Program, all_ops, reads
+from pypto.ir.program import Block, Op, Program, all_ops, reads, writes
 from pypto.ir.sizes import round_up
 from pypto.ir.values import Value
 
@@ -27,7 +28,8 @@ _LARGEST_JOINED_ELEMENTS = 4 * _TILE_ELEMENTS
 _LINE_BYTES = 64
 _LINE_ELEMENTS = 64
 _ALIGNED_TILES = 8
-_TRANSPOSED_SIDE = 128
+_TRANSPOSED_READ, _TRANSPOSED_WRITTEN = 64, 1024
+"""Threads that write parts of one row slow each other down."""
 _STREAMED_COLUMNS = 4096
 _CACHED_COLUMNS = 512
 _MATMUL_SIDE = 1024
@@ -82,10 +84,11 @@ class HostTarget:
 
     def _vector_tile(self, space: Space) -> tuple[int, ...]:
         extents, sizes = space.extents, [1] * len(space.extents)
-        contiguous = _contiguous_axes(space)
+        written = _contiguous_axes(space, prim.Store | prim.Scatter)
+        contiguous = written | _contiguous_axes(space, prim.Load | prim.Gather)
         for axis in contiguous:
             if len(contiguous) > 1:
-                wanted = _TRANSPOSED_SIDE
+                wanted = _TRANSPOSED_WRITTEN if axis in written else _TRANSPOSED_READ
             elif _reads_once(space):
                 wanted = _STREAMED_COLUMNS
             else:
@@ -156,16 +159,11 @@ def _most_joined(space: Space) -> int:
     return _CACHED_ELEMENTS if space.extents else _LARGEST_JOINED_ELEMENTS
 
 
-def _contiguous_axes(space: Space) -> set[int]:
-    """The grid axes that run along memory in the block's larger reads and writes."""
-    moved = [
-        op.value
-        for op in space.ops
-        if isinstance(op.primitive, prim.Load | prim.Store | prim.Gather | prim.Scatter)
-    ]
-    largest = max((value.elements for value in moved), default=0)
+def _contiguous_axes(space: Space, kinds: UnionType) -> set[int]:
+    """The grid axes that run along memory in the block's larger accesses of these kinds."""
+    largest = max((op.value.elements for op in space.ops if reads(op) or writes(op)), default=0)
     found = set()
-    for value in moved:
+    for value in (op.value for op in space.ops if isinstance(op.primitive, kinds)):
         long = [cut for cut, size in zip(space.axes[value], value.shape, strict=True) if size > 1]
         if long and long[-1] is not None and value.elements * 4 > largest:
             found.add(long[-1])

@@ -14,13 +14,15 @@ PROTOTYPE = ctypes.CFUNCTYPE(None, SIZE, SIZE, ADDRESS, SIZE, ADDRESS, SIZE)
 
 @pytest.mark.parametrize("machine", machines.MACHINES.values(), ids=machines.MACHINES)
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int32, torch.int64], ids=str)
-def test_transposes_of_any_size_stay_inside(dtype, machine):
-    routine = transposer(dtype.itemsize, machine)
+@pytest.mark.parametrize("streams", [False, True])
+def test_transposes_of_any_size_stay_inside(streams, dtype, machine):
+    routine = transposer(dtype.itemsize, machine, streams)
     if not machines.runnable(machine):
         assert routine.name[1:] in machines.assembly(routine.text, machine)
         return
     torch.manual_seed(0)
-    for rows, columns in [(0, 5), (5, 0), (1, 1), (3, 200), (200, 3), (16, 16), (131, 277)]:
+    small = [(0, 5), (5, 0), (1, 1), (3, 200), (200, 3), (5, 9), (16, 16), (31, 17)]
+    for rows, columns in [*small, (62, 40), (131, 277)]:
         source = torch.randint(1, 127, (rows, columns + 3), dtype=dtype)
         target = torch.zeros(columns + 1, rows + 2, dtype=dtype)
         expected = target.clone()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pypto.backends.cpu import machine as machines
+from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.maths.vectors import Body, Vector, type_name
 
@@ -61,6 +62,18 @@ class Pointer:
 
     def store(self, value: Vector) -> None:
         self.body.lines.append(f"  store {value}, {self}, align 1")
+
+    def stream(self, value: Vector) -> None:
+        """Stores, past the caches if the value is exactly a cache line."""
+        if value.width * value.size != 8 * LINE:
+            self.store(value)
+            return
+        body = self.body
+        aligned = (body.emit("i64", 0, f"ptrtoint {self} to i64") & LINE - 1).equals(0)
+        with body.when(aligned):
+            body.lines.append(f"  store {value}, {self}, align {LINE}, !nontemporal !{{i32 1}}")
+        with body.when(~aligned):
+            self.store(value)
 
     def prefetch(self, locality: int = 3) -> None:
         self.body.lines.append(f"  call void @llvm.prefetch({self}, i32 0, i32 {locality}, i32 1)")

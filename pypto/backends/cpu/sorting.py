@@ -9,12 +9,15 @@ discards most of them. Few keys are then ranked by counting, and many are sorted
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.maths.vectors import Vector, select
-from pypto.backends.cpu.routines import Function, Pointer, Routine, divide_up, smaller
+from pypto.backends.cpu.routines import Function, Index, Pointer, Routine, divide_up, smaller
 from pypto.ir.dtypes import BF16, FP16, FP32, FP64, DataType
 
+# In elements.
+AHEAD, LONGEST_PREFETCH = 512, 16384
 _INFINITY_BITS = {FP16: 0x7C00, BF16: 0x7F80, FP32: 0xFF << 23, FP64: 0x7FF << 52}
 
 
@@ -64,10 +67,17 @@ def _sorter(dtype: DataType, descending: bool, machine: Machine) -> Routine:
     arrays = keys, positions, spare_keys, positions + room
     order, numbers = _orderer(dtype, machine), _lane_numbers(f)
 
-    def keys_at(start: Vector) -> tuple[Vector, Vector]:
-        """A vector of keys, and which of them lie inside the row."""
-        key = _key((source + start).load_first(n - start, lanes), dtype, descending)
-        return key, numbers < _spread(n - start, lanes)
+    def keys_from(first: Index, step: Index) -> Iterator[tuple[Vector, Vector, Vector]]:
+        """Loops around the caller's body: a position, its keys, and which lie inside the row."""
+        start = f.variable(f.index(first))
+        with f.loop(n - (lanes - 1), step, start=first) as at:
+            start.set(at + step)
+            key = _key((source + at).load(lanes), dtype, descending)
+            yield at, key, f.constant("i1", lanes, 1)
+        at = start.get()
+        with f.when(at < n):
+            key = _key((source + at).load_first(n - at, lanes), dtype, descending)
+            yield at, key, numbers < _spread(n - at, lanes)
 
     # The best keys of `groups` interleaved groups hold k keys at or below their own k-th.
     groups = divide_up(k * 2, lanes) * lanes
@@ -76,16 +86,16 @@ def _sorter(dtype: DataType, descending: bool, machine: Machine) -> Routine:
     with f.when(selective):
         with f.loop(groups, lanes) as i:
             best = f.variable(f.constant(keys.element, lanes, -1))
-            with f.loop(n, groups, start=i) as start:
-                key, inside = keys_at(start)
+            for start, key, inside in keys_from(i, groups):
+                (source + (start + AHEAD)).prefetch()
                 best.set(best.get().intrinsic("umin", select(inside, key, -1)))
             (keys + i).store(best.get())
         f.call(order, groups, *arrays, cancel)
         f.leave_if(_cancelled(f, cancel))
         threshold = (keys + (k - 1)).load().splat(lanes)
         count.set(f.index(0))
-        with f.loop(n, lanes) as start:
-            key, inside = keys_at(start)
+        for start, key, inside in keys_from(0, lanes):
+            (source + (start + smaller(n, LONGEST_PREFETCH))).prefetch(2)  # Often the next row.
             near = (key.compare("ule", threshold) & inside).reduce("or")
             with f.when(near):
                 # Once there are enough, a later tie with the threshold cannot win.
@@ -100,9 +110,10 @@ def _sorter(dtype: DataType, descending: bool, machine: Machine) -> Routine:
         with f.loop(count.get()) as i:
             element = (source + (positions + i).load().convert("zext", "i64")).load()
             (keys + i).store(_key(element, dtype, descending))
-    with f.when(~selective), f.loop(n, lanes) as start:
-        (keys + start).store(keys_at(start)[0])
-        (positions + start).store(numbers + _spread(start, lanes))
+    with f.when(~selective):
+        for start, key, _ in keys_from(0, lanes):
+            (keys + start).store(key)
+            (positions + start).store(numbers + _spread(start, lanes))
     f.call(order, count.get(), *arrays, cancel)
     f.leave_if(_cancelled(f, cancel))
     with f.loop(k) as i:

@@ -198,6 +198,7 @@ class Transpose:
     valid: Scalars
     rows: int
     columns: int
+    streams: bool = False
 
 
 @dataclass(eq=False)

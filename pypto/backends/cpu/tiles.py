@@ -155,7 +155,7 @@ class _TileWriter:
             pad(f, step.target.address, step.source.address, table, rank, item)
 
     def _transpose(self, step: Transpose) -> None:
-        routine = transposer(step.target.dtype.bytes, self.unit.machine)
+        routine = transposer(step.target.dtype.bytes, self.unit.machine, step.streams)
         self.unit.module.add(routine.declaration)
         with self._loops(step.valid, (step.rows, step.columns)) as at:
             self.f.call_typed(
@@ -172,7 +172,10 @@ class _TileWriter:
         matmul, result, (a, b) = step.op.primitive, step.op.value, step.op.operands
         assert isinstance(matmul, prim.Matmul)
         a_depth, b_depth = -1 - matmul.a_transposed, -2 + matmul.b_transposed
-        layout = product_shape(step.op), matmul.a_transposed, matmul.b_transposed
+        shape, b_transposed = product_shape(step.op), matmul.b_transposed
+        if shape[1] == 1 and not b_transposed and step.b.strides[-2] == 1:
+            b_transposed = True  # A dense column is also a row, which is read in whole vectors.
+        layout = shape, matmul.a_transposed, b_transposed
         rounded = result.dtype if result.dtype.bytes == 2 else None
         routine = gemm(a.dtype, *layout, self.unit.machine, rounded)
         self.unit.module.add(routine.declaration)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from pypto.backends.cpu.terms import Array, Nest, Read, Step, Write
+from pypto.backends.cpu.terms import Array, Nest, Read, Step, Transpose, Write
 from pypto.ir import scalars
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Buffer, Shape
@@ -31,11 +31,17 @@ def plan_traffic(
     nests = [step for step in steps if isinstance(step, Nest)]
     buffers = {address: buffer for buffer, address in addresses.items()}
 
+    def buffers_of(array: Array) -> list[Buffer]:
+        return [buffers[var] for var in scalars.variables([array.address]) if var in buffers]
+
     def large_buffer(array: Array) -> Buffer | None:
-        found = [buffers[var] for var in scalars.variables([array.address]) if var in buffers]
+        found = buffers_of(array)
         large = found and scalars.bounds(found[0].bytes)[1] >= CACHED_BYTES
         return found[0] if large and array.strides[-1:] == (1,) else None
 
+    for step in steps:
+        if isinstance(step, Transpose):
+            step.streams = any(_is_huge(buffer) == 1 for buffer in buffers_of(step.target))
     inputs = {
         term.array: nest
         for nest in reversed(nests)

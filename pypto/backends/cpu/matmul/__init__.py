@@ -32,6 +32,8 @@ SWAPPED_ROWS = 64
 TURNED_ROWS = 48
 # Rows of B that the hardware prefetcher can follow at once.
 STREAMS = 32
+# The hardware prefetcher keeps up with rows of this length.
+PAGE_BYTES = 4096
 # Words of A's rows that the kernels without packed panels hold at a time.
 LONG_ROW = 4096
 LONG_PITCH = LONG_ROW + 16
@@ -41,7 +43,7 @@ def can_round(dtype: DataType, shape: tuple[int, int, int], machine: Machine) ->
     """Whether `gemm` can store FP16 or BF16, which needs sums that end in registers."""
     m, n, k = shape
     words = Words.best(dtype, machine)
-    return m > SWAPPED_ROWS and n > 3 * words.lanes and k <= _blocks(words)[0] * words.group
+    return m > SWAPPED_ROWS and n > FEW_COLUMNS and k <= _blocks(words)[0] * words.group
 
 
 def _blocks(words: Words) -> tuple[int, int]:
@@ -72,13 +74,16 @@ def gemm(
     if n <= FEW_COLUMNS and m > FEW_ROWS and k >= 4 * words.lanes:
         return swapped(4096, 1 if n == 1 else FEW_COLUMNS)
     if b_transposed and m <= FEW_ROWS and k >= 4 * words.lanes:
-        return _dots(words, 1 if m == 1 else machine.registers // 8, a_transposed)
+        ahead = m > 1 or k * dtype.bytes < PAGE_BYTES
+        return _dots(words, 1 if m == 1 else machine.registers // 8, a_transposed, ahead)
     # Streaming groups B's rows into words anew for every four rows of A.
     if not b_transposed and (m <= 4 or (m <= FEW_ROWS // words.group and n * k > SMALL_OPERAND)):
         wide = min(4, -(-n // words.lanes))
         return _streaming(words, *((1, wide) if m == 1 else (4, vectors)), a_transposed)
     if b_transposed and words.as_stored and m <= SWAPPED_ROWS and n >= 8 * m and k >= 256:
         return swapped(round_up(m, 16), 1024)
+    if rounded and vectors == 3:  # A row is rounded as one vector, of a power of two.
+        vectors = 4
     if machine.registers == 32 and vectors <= 2:
         rows = 8
     else:
@@ -228,10 +233,10 @@ def _streaming(words: Words, rows: int, vectors: int, a_transposed: bool) -> Rou
 
 
 @functools.cache
-def _dots(words: Words, rows: int, a_transposed: bool) -> Routine:
+def _dots(words: Words, rows: int, a_transposed: bool, ahead: bool) -> Routine:
     """For a few rows and a transposed B: every element is a dot product of two rows."""
-    f, columns = _Product(words, a_transposed, True), 4
-    kernel = registers.dots(words, rows, columns, LONG_PITCH)
+    f, columns = _Product(words, a_transposed, True), 4 if ahead else words.machine.registers // 4
+    kernel = registers.dots(words, rows, columns, LONG_PITCH, ahead)
     with (
         _long_rows(f) as (m0, k0, count, depth),
         f.loop(f.n, columns) as j,

@@ -159,8 +159,11 @@ def streaming(words: Words, rows: int, vectors: int, pitch: int) -> Function:
     return f
 
 
-def dots(words: Words, rows: int, columns: int, pitch: int) -> Function:
-    """`(depth, a, b, ldb, *output)`: packed rows of A times B as it lies, with rows along K."""
+def dots(words: Words, rows: int, columns: int, pitch: int, ahead: bool) -> Function:
+    """`(depth, a, b, ldb, *output)`: packed rows of A times B as it lies, with rows along K.
+
+    With `ahead`, it asks for the next call's rows of B.
+    """
     f, lanes = Function("dots", words.machine), words.lanes
     depth, a, b, ldb = f.scalar(), f.pointer("i32"), f.pointer(words.source), f.scalar()
     output = Output(f, words)
@@ -170,8 +173,8 @@ def dots(words: Words, rows: int, columns: int, pitch: int) -> Function:
 
     def step(word: Vector, left: Vector | None) -> None:
         right = [words.along(start + word * words.group, left) for start in b_starts]
-        for start in b_starts:  # The next call's rows.
-            (start + (ldb * columns + word * words.group)).prefetch(2)
+        for start in b_starts if ahead else ():
+            (start + (ldb * columns + word * words.group)).prefetch()
         tile.add_excess(right)
         for row, start in enumerate(a_starts):
             tile.add(row, (start + word).load(lanes), right)
