@@ -29,6 +29,7 @@ from pypto.backends.cpu.terms import (
     Term,
     Write,
 )
+from pypto.ir import primitives as prim
 from pypto.ir import scalars
 from pypto.ir.dtypes import BOOL, INT32, INT64
 from pypto.ir.program import Op
@@ -38,6 +39,7 @@ from pypto.ir.sizes import round_up
 UNROLLED_INSTRUCTIONS_PER_REGISTER = 9
 SCALAR_INSTRUCTIONS = 7
 """With no more work than this around it, a gather or scatter is quicker element by element."""
+SHORTEST_VECTOR_SCAN = 12
 ROWS_PER_CHUNK = 8
 """A fold down the columns reads this many rows side by side, as prefetchers can follow."""
 
@@ -107,6 +109,9 @@ class NestWriter:
         terms, axis = self.nest.terms, self._lane.axis
         if any(put.combine != "set" and not self._is_row(put.lookup) for put in self._puts):
             return 1, 1  # Two lanes could update one element.
+        scans = any(isinstance(fold.primitive, prim.Scan) for fold in self._folds)
+        if scans and self.nest.folded == axis and self._lane.size < SHORTEST_VECTOR_SCAN:
+            return 1, 4
         lookups = [x.lookup for x in (*terms, *self._puts) if isinstance(x, Fetch | Put)]
         light = self.nest.instructions() <= SCALAR_INSTRUCTIONS and not self._folds
         if light and not all(map(self._is_row, lookups)):
