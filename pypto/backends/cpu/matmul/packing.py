@@ -39,18 +39,27 @@ def panels(words: Words, width: int, left: bool = False) -> Function:
     """Panels of `width` columns, from a source whose rows run across K."""
     f, count, depth, source, stride, target = _packer(words)
     distance = panel_words(words, depth, width)
-    with f.loop(divide_up(depth, words.group)) as word, f.loop(divide_up(count, width)) as panel:
+
+    def pack(word: Vector, panel: Vector, is_whole: bool) -> None:
         for lane in range(0, width, words.lanes):
             column, parts = panel * width + lane, []
             for member in range(words.group):
                 k = word * words.group + member
-                present = select(k < depth, count - column, 0) if member else count - column
+                row, present = source + (k * stride + column), select(k < depth, count - column, 0)
                 if lane * words.dtype.bytes % 64 == 0:
-                    (source + ((k + ROWS_AHEAD * words.group) * stride + column)).prefetch(2)
-                parts.append((source + (k * stride + column)).load_first(present, words.lanes))
+                    (row + stride * (ROWS_AHEAD * words.group)).prefetch(2)
+                lanes = words.lanes
+                parts.append(row.load(lanes) if is_whole else row.load_first(present, lanes))
             value = words.across(parts)
             place = target + (panel * distance + word * width + lane)
             place.store(value ^ SIGN_BITS if left and words.offset else value)
+
+    with f.loop(divide_up(depth, words.group)) as word:
+        whole = select((word + 1) * words.group <= depth, count.binary("udiv", width), 0)
+        with f.loop(whole) as panel:
+            pack(word, panel, True)
+        with f.loop(divide_up(count, width), start=whole) as panel:
+            pack(word, panel, False)
     return f
 
 
