@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from types import UnionType
 
 import torch
 
@@ -84,8 +83,8 @@ class HostTarget:
 
     def _vector_tile(self, space: Space) -> tuple[int, ...]:
         extents, sizes = space.extents, [1] * len(space.extents)
-        written = _contiguous_axes(space, prim.Store | prim.Scatter)
-        contiguous = written | _contiguous_axes(space, prim.Load | prim.Gather)
+        written = _contiguous_axes(space, prim.Store, prim.Scatter)
+        contiguous = written | _contiguous_axes(space, prim.Load, prim.Gather)
         for axis in contiguous:
             if len(contiguous) > 1:
                 wanted = _TRANSPOSED_WRITTEN if axis in written else _TRANSPOSED_READ
@@ -159,7 +158,7 @@ def _most_joined(space: Space) -> int:
     return _CACHED_ELEMENTS if space.extents else _LARGEST_JOINED_ELEMENTS
 
 
-def _contiguous_axes(space: Space, kinds: UnionType) -> set[int]:
+def _contiguous_axes(space: Space, *kinds: type) -> set[int]:
     """The grid axes that run along memory in the block's larger accesses of these kinds."""
     largest = max((op.value.elements for op in space.ops if reads(op) or writes(op)), default=0)
     found = set()
