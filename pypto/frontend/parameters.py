@@ -45,6 +45,12 @@ class Signature:
                 annotation = Tensor()
             if not isinstance(annotation, Tensor):
                 constants.append(parameter)
+            elif parameter.kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+                fail(
+                    f"In `{self.kernel}`, the tensor parameter `{name}` must be one positional "
+                    "parameter, with no `*` before it.",
+                    ParserError,
+                )
             elif constants:
                 fail(
                     f"In `{self.kernel}`, the tensor parameter `{name}` comes after the non-tensor "

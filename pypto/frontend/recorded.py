@@ -144,8 +144,13 @@ def from_torch(
         fail(f"from_torch takes a torch tensor of a dtype that pypto has, not {tensor!r:.80}.")
     dtype = dtype or FROM_TORCH[tensor.dtype]
     shape = list(tensor.shape) or [1]
-    shape[-1] = shape[-1] * tensor.itemsize // dtype.bytes * (2 if dtype in NIBBLES else 1)
+    row_bytes = shape[-1] * tensor.itemsize
+    if not isinstance(dtype, DataType) or row_bytes % dtype.bytes:
+        fail(f"from_torch: dtype must be a pypto dtype that fills {row_bytes} bytes, not {dtype}.")
+    shape[-1] = row_bytes // dtype.bytes * (2 if dtype in NIBBLES else 1)
     for axis in dynamic_axis or ():
+        if not -len(shape) <= axis < len(shape):
+            fail(f"from_torch: a tensor of shape {list(tensor.shape)} has no axis {axis}.")
         shape[axis] = -1
     if tensor_format is None and virtual_npu.format_of(tensor) == virtual_npu.Format.FRACTAL_NZ:
         tensor_format = TileOpFormat.TILEOP_NZ

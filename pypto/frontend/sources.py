@@ -11,15 +11,8 @@ from types import CodeType
 
 from pypto.language.callers import nested_code
 
-# Instructions that do not depend on what else was compiled along with the function.
-_TELLING = (
-    "LOAD_CONST",
-    "LOAD_GLOBAL",
-    "BINARY_OP",
-    "COMPARE_OP",
-    "UNARY_NEGATIVE",
-    "RETURN_CONST",
-)
+# How a call is compiled depends on whether the rest of the file imports the name before its dot.
+_INCIDENTAL = ("PUSH_NULL", "EXTENDED_ARG", "NOP")
 
 
 def text_of(file: str) -> str:
@@ -50,12 +43,15 @@ def is_same_function(compiled: CodeType, actual: CodeType) -> bool:
     """False if the file was edited after Python read it."""
     if any("@pytest_ar" in code.co_names for code in nested_code(actual)):
         return True  # pytest has rewritten its asserts.
-    return set(compiled.co_names) == set(actual.co_names) and _gist(compiled) == _gist(actual)
+    return _gist(compiled) == _gist(actual)
 
 
 def _gist(code: CodeType) -> list[object]:
-    return [
-        _gist(step.argval) if isinstance(step.argval, CodeType) else repr(step.argval)
-        for step in dis.get_instructions(code)
-        if step.opname in _TELLING or "FAST" in step.opname
-    ]
+    def described(step: dis.Instruction) -> object:
+        if isinstance(step.argval, CodeType):
+            return _gist(step.argval)
+        name = "LOAD_ATTR" if step.opname == "LOAD_METHOD" else step.opname
+        return name if step.opcode in dis.hasjrel else (name, repr(step.argval))
+
+    steps = dis.get_instructions(code)
+    return [described(step) for step in steps if step.opname not in _INCIDENTAL]

@@ -41,9 +41,9 @@ def view(
     """
     require_tensor(input, "input")
     if dtype is not None:
-        from pypto.language.ops import casting, terms  # The operations are built on this module.
+        from pypto.language.ops import casting  # The operations are built on this module.
 
-        return casting.reinterpret(terms.Term(input.value), dtype).tensor()
+        return casting.viewed_as(input, dtype)
     sizes = to_shape(shape, "view: shape", input.dim)
     starts = to_scalars([0] * input.dim if offsets is None else offsets, "view: offsets", input.dim)
     return Tensor.holding(window(input, starts, sizes, to_valid(valid_shape, sizes)))
@@ -94,7 +94,7 @@ def assemble(*operands: Any, parallel: bool = False) -> None:
 
     `assemble([(src, offsets), ...], dst)` does so for each pair, in order.
     """
-    if len(operands) not in (2, 3):
+    if len(operands) not in (2, 3) or (len(operands) == 2 and isinstance(operands[0], Tensor)):
         fail("assemble takes (src, offsets, dst) or ([(src, offsets), ...], dst).")
     for source, offsets in operands[0] if len(operands) == 2 else [operands[:2]]:
         write(source, offsets, operands[-1])

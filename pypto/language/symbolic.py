@@ -247,14 +247,23 @@ def to_valid(items: Sequence[SymInt] | None, shape: tuple[int, ...]) -> Scalars 
     return tuple(map(scalars.clamp, to_scalars(items, "valid_shape", len(shape)), shape))
 
 
+def _comparable(item: SymInt, name: str) -> SymbolicScalar:
+    if not hasattr(item, "__index__"):
+        fail(
+            f"pypto.{name} takes ints and SymbolicScalars, not {item!r}. For tensors use "
+            f"pypto.{name}imum, or pypto.a{name} along an axis."
+        )
+    return SymbolicScalar(item)
+
+
 def minimum(a: SymInt, b: SymInt) -> SymbolicScalar:
     """The smaller of two scalars. For tensors use `minimum`."""
-    return SymbolicScalar(a).min(b)
+    return _comparable(a, "min").min(_comparable(b, "min"))
 
 
 def maximum(a: SymInt, b: SymInt) -> SymbolicScalar:
     """The larger of two scalars. For tensors use `maximum`."""
-    return SymbolicScalar(a).max(b)
+    return _comparable(a, "max").max(_comparable(b, "max"))
 
 
 def ceildiv(a: SymInt, b: SymInt) -> SymInt:

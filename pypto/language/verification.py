@@ -74,16 +74,13 @@ def _probe(items: Sequence[object], cond: SymInt, act: Callable[[list[Any]], Non
         if not next(rest):
             return
         boxes = iter([t[tuple(slice(next(rest)) for _ in t.shape)] for t in tensors])
-        act(
-            [
-                _array(next(boxes))
-                if isinstance(item, Tensor)
-                else next(rest)
-                if isinstance(item, SymbolicScalar)
-                else item
-                for item in items
-            ]
-        )
+
+        def found(item: object) -> object:
+            if isinstance(item, Tensor):
+                return _array(next(boxes))
+            return next(rest) if isinstance(item, SymbolicScalar) else item
+
+        act(list(map(found, items)))
 
     if numbers[0] != 0:
         views = tuple(one.view for one in stored)
@@ -165,7 +162,7 @@ def _difference(found: torch.Tensor, golden: torch.Tensor, tolerance: Sequence[f
         relative = max(tolerance[0], torch.finfo(found.dtype).eps)
         agrees = torch.isclose(found.double(), golden.double(), relative, tolerance[1], True)
     else:
-        agrees = found.long() == golden.long()
+        agrees = found.long() == (golden.double() if golden.is_floating_point() else golden.long())
     if agrees.all():
         return ""
     first = tuple((~agrees).nonzero()[0].tolist())

@@ -159,13 +159,23 @@ def test_bad_options_are_refused(given, message):
         pypto.jit(runtime_options=given)
 
 
-def test_an_edited_file_does_not_change_an_imported_helper(tmp_path):
+@pytest.mark.parametrize(
+    ("imported", "edited"),
+    [
+        ("x + 1.0", "x - 1.0"),
+        ("x + 1", "x + 2"),
+        ("x.sin().cos()", "x.cos().sin()"),
+        ("x + (x is not None)", "x + (x is None)"),
+        ("x + (x.dim or 5)", "x + (x.dim and 5)"),
+    ],
+)
+def test_an_edited_file_does_not_change_an_imported_helper(tmp_path, imported, edited):
     path = tmp_path / "helpers.py"
-    path.write_text("def bump(x):\n    return x + 1.0\n")
+    path.write_text(f"def bump(x):\n    return {imported}\n")
     spec = importlib.util.spec_from_file_location("helpers", path)
     helpers = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(helpers)
-    path.write_text("def bump(x):\n    return x - 1.0\n")
+    path.write_text(f"def bump(x):\n    return {edited}\n")
 
     @pypto.jit
     def kernel(out: ANY):
@@ -299,6 +309,14 @@ def test_kernels_work_inside_torch():
     assert_close(x.grad, torch.full((5,), 2.0))
     x = x.detach()
     assert_close(torch.compile(model, backend="aot_eager")(x), (2 * (x.sin() + x)).cos())
+
+
+def test_a_tensor_parameter_is_positional():
+    def kernel(x: ANY, *, out: ANY):
+        out[:] = x
+
+    with pytest.raises(ParserError, match="`out` must be one positional parameter"):
+        pypto.jit(kernel)
 
 
 def test_a_return_is_refused():

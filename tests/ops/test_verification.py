@@ -85,3 +85,10 @@ def test_verify_runs_one_checked_launch(x):
     with pytest.raises(VerifyError, match=r"its golden has \[2\]"):
         pypto.verify(double, [x], [y], [x[0]])
     assert not verification._goldens
+
+
+def test_an_integer_result_differs_from_a_fractional_golden(x):
+    whole = torch.ones(3, 2, dtype=torch.int32)
+    pypto.verify(double, [whole], [whole.clone()], [whole * 2.0])
+    with pytest.raises(VerifyError, match=r"2 instead of 2\.5"):
+        pypto.verify(double, [whole], [whole.clone()], [whole * 2.5])

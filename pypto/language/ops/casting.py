@@ -86,6 +86,10 @@ def reinterpret(x: Term, dtype: DataType) -> Term:
     return Term(memory.bitcast(x.value, dtype))
 
 
+def viewed_as(input: Tensor, dtype: DataType) -> Tensor:
+    return reinterpret(operand(input), member(dtype, DataType, "dtype")).tensor()
+
+
 @operation
 def pack(input: Tensor) -> Tensor:
     """The raw bytes, as a 1-D UINT8 tensor."""
@@ -96,10 +100,9 @@ def pack(input: Tensor) -> Tensor:
 @operation
 def unpack(input: Tensor, dtype: DataType) -> Tensor:
     """UINT8 bytes read as `dtype`: the inverse of `pack`."""
-    x = operand(input)
-    if x.dtype is not UINT8:
-        refuse(f"input is {x.dtype.name}, but must be DT_UINT8. Use pypto.view(t, dtype=...).")
-    return reinterpret(x, member(dtype, DataType, "dtype")).tensor()
+    if require_tensor(input).dtype is not UINT8:
+        refuse(f"input is {input.dtype.name}, but must be DT_UINT8. Use pypto.view(t, dtype=...).")
+    return viewed_as(input, dtype)
 
 
 def bytes_of(dtype: DataType) -> int:
