@@ -35,7 +35,7 @@ _MATMUL_SIDE = 1024
 _FUSED_MATMUL_ELEMENTS = 512 * 256
 _MOST_TILE_PRODUCTS = 2**32
 """An interrupt waits for the tiles that are running."""
-_SHARED_MATMUL_PRODUCTS = 2**22
+_SHARED_MATMUL_PRODUCTS = 2**20
 """A smaller matmul stays whole."""
 _SHARED_MATMUL_OPERAND = 2**17
 """Unless an operand has this many elements, and reading it is the cost."""
@@ -115,34 +115,42 @@ class HostTarget:
             matmul.value.elements * depth >= _SHARED_MATMUL_PRODUCTS
             or max(operand.elements for operand in matmul.operands) >= _SHARED_MATMUL_OPERAND
         )
-        tiles = self.threads // math.gcd(self.threads, math.prod(batch)) if shared else 1
-        if math.prod(batch) >= 4 * self.threads:
-            tiles = 1
         has_epilogue = any(isinstance(op.primitive, prim.Elementwise) for op in space.ops)
         largest = _FUSED_MATMUL_ELEMENTS if has_epilogue else _MATMUL_SIDE**2
         largest = min(largest, _MOST_TILE_PRODUCTS // max(depth, 1))
-
-        def sides(down: int, across: int) -> tuple[int, int]:
-            return round_up(-(-rows // down), 12), round_up(-(-columns // across), 64)
-
         # Where the left operand is read in place, only the right one's packing repeats.
         in_place = matmul.operands[0].dtype in (FP32, BF16) and not matmul.primitive.a_transposed
-        tallness = 8 if in_place else 2
-        down = across = 1
-        while True:
-            height, width = map(min, sides(down, across), (rows, columns))
-            fits = height * width <= largest
-            if (fits and down * across % tiles == 0) or (height <= 12 and width <= 64):
-                break
-            if width > 64 and tallness * width > height:
-                across += 1
-            else:
-                down += 1
+        threads = self.threads if shared else 1
+        height, width = _best_sides(math.prod(batch), rows, columns, largest, in_place, threads)
         sizes = [1] * len(space.extents)
         for axis, size in zip(space.axes[matmul.value][-2:], (height, width), strict=True):
             if axis is not None:
                 sizes[axis] = size
         return tuple(sizes)
+
+
+def _best_sides(
+    batch: int, rows: int, columns: int, largest: int, in_place: bool, threads: int
+) -> tuple[int, int]:
+    """The matmul tile, of about `largest` elements at most, with which the threads finish first."""
+
+    def duration(sides: tuple[int, int]) -> int:
+        height, width = sides
+        tiles = batch * -(-rows // height) * -(-columns // width)
+        # Packing an operand costs as much as this many more columns, or rows.
+        work = height * (width + (2 if in_place else 8)) + 16 * width
+        return -(-tiles // threads) * work
+
+    def sides(extent: int, longest: int, multiple: int, choices: int) -> list[int]:
+        fewest = -(-extent // max(longest, multiple))
+        counts = range(fewest, fewest + choices)
+        return [min(round_up(-(-extent // count), multiple), extent) for count in counts]
+
+    rows, columns = max(rows, 1), max(columns, 1)
+    widths = dict.fromkeys(sides(columns, largest // min(rows, 256), 64, 4 * threads + 16))
+    return min(
+        ((h, w) for w in widths for h in sides(rows, largest // w, 12, threads)), key=duration
+    )
 
 
 def _reads_carried(op: Op) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pypto.backends.cpu import machine
 from pypto.backends.cpu.context import Sharing
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
@@ -36,18 +37,19 @@ def instructions(fn: str) -> int:
 
 def op_cycles(op: Op) -> int:
     elements = max(value.elements for value in (op.value, *op.operands))
+    lanes = machine.current().lanes
     match op.primitive:
         case prim.Matmul(a_transposed):
             depth = op.operands[0].shape[-2 if a_transposed else -1]
-            return op.value.elements * depth // 24 + elements // 8
+            return op.value.elements * depth * 2 // (3 * lanes) + elements // 8
         case prim.Elementwise(fn):
-            return elements * instructions(fn) // 32
+            return elements * instructions(fn) // (2 * lanes)
         case prim.Sort():
             return elements * 8
         case prim.Scan() | prim.Gather() | prim.Scatter():
             return elements // 2
         case prim.Load() | prim.Store() | prim.Reduce():
-            return elements // 12
+            return elements * 4 // (3 * lanes)
     return 0
 
 

@@ -36,13 +36,6 @@ class Vector(NamedTuple):
         return f"{self.type} {self.register}"
 
 
-class Lanes(NamedTuple):
-    """One step of a vector loop. With `live`, only that many lanes count."""
-
-    width: int
-    live: Scalar | None = None
-
-
 def next_power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
@@ -122,12 +115,13 @@ class Vectors:
         half = x.width // 2
         return self.shuffle(x, range(half)), self.shuffle(x, range(half, x.width))
 
-    def mask(self, lanes: Lanes) -> Vector | None:
-        if lanes.live is None:
-            return None
-        count = self.integer(lanes.live, INT32, lanes.width)
-        steps = Vector(_literal("i32", range(lanes.width)), INT32, lanes.width)
-        return self.compare("icmp slt", steps, count)
+    def first_lanes(self, count: Scalar, width: int) -> Vector:
+        """A mask. `count` must fit in 32 bits."""
+        steps = Vector(_literal("i32", range(width)), INT32, width)
+        return self.compare("icmp slt", steps, self.integer(count, INT32, width))
+
+    def invert(self, mask: Vector) -> Vector:
+        return self.binary("xor", mask, self.constant(1, BOOL, mask.width))
 
     def any(self, mask: Vector) -> str:
         return self.f.value(f"call i1 @llvm.vector.reduce.or.v{mask.width}i1({mask})")
@@ -150,6 +144,8 @@ class Vectors:
             arguments = ("ptr", pointer), (mask.type, mask.register), (kind, "zeroinitializer")
             return Vector(self._masked("load", kind, dtype, arguments), dtype, width)
         if isinstance(stride, int) and 1 < stride <= LARGEST_SHUFFLED_STRIDE:
+            if not (mask or self.machine.masked):
+                return self._pick(address, stride, dtype, width)
             wide = next_power_of_two(width * stride)
             live = self._stretched(mask, width, stride, gaps=False)
             whole = self.load(address, 1, dtype, wide, live)
@@ -176,6 +172,16 @@ class Vectors:
             self.store(address, 1, whole, self._stretched(mask, x.width, stride, gaps=True))
         else:
             self.scatter(address, self._strided(stride, x.width), x, mask)
+
+    def store_interleaved(self, address: Scalar, parts: list[Vector], mask: Vector | None) -> None:
+        """Stores the first lane of each part, then the second, and so on."""
+        count, width = len(parts), parts[0].width
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.shuffle(a, range(2 * a.width), b) for a, b in pairs]
+        places = range(count * width)
+        mixed = self.shuffle(parts[0], (i % count * width + i // count for i in places))
+        self.store(address, 1, mixed, mask and self.shuffle(mask, (i // count for i in places)))
 
     def stream(self, address: Scalar, x: Vector, wanted: Scalar) -> None:
         """Stores whole cache lines: past the caches, if that is wanted and they are aligned."""
@@ -220,6 +226,17 @@ class Vectors:
         if width != 64:
             ones = self.f.value(f"{'trunc' if width < 64 else 'sext'} i64 {ones} to {bits}", 0)
         return Vector(self.f.value(f"bitcast {bits} {ones} to <{width} x i1>", 0), BOOL, width)
+
+    def _pick(self, address: Scalar, stride: int, dtype: DataType, width: int) -> Vector:
+        """Strided lanes out of whole vectors, of which the last ends at the last lane."""
+        last = (width - 1) * (stride - 1)
+        x = self.constant(0, dtype, width)
+        for start in (*range(0, last, width), last):
+            part = self.load(address + start * dtype.bytes, 1, dtype, width, None)
+            found = (lane * stride - start for lane in range(width))
+            order = (width + at if 0 <= at < width else lane for lane, at in enumerate(found))
+            x = self.shuffle(x, order, part)
+        return x
 
     def _strided(self, stride: Scalar, width: int) -> Vector:
         steps = self.sequence(0, INT64, width)

@@ -10,7 +10,6 @@ from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.folds import STATE_BYTES, Accumulator
 from pypto.backends.cpu.lanes import (
     LARGEST_SHUFFLED_STRIDE,
-    Lanes,
     Vector,
     Vectors,
     next_power_of_two,
@@ -50,14 +49,18 @@ class Dimension(NamedTuple):
     axis: int
     size: int
     valid: Scalar
+    shortest: int = 1
+    """A lower bound on `valid`, if the loop runs at all."""
 
 
 class Point(NamedTuple):
     """Where the loops stand: an index for some of the nest's axes, and the lanes from there."""
 
     indices: dict[int, Scalar]
-    lanes: Lanes
+    width: int
     mask: Vector | None = None
+    repeated: Scalar = 0
+    """How many of the first lanes an earlier step has done."""
 
 
 class NestWriter:
@@ -77,6 +80,7 @@ class NestWriter:
         self._dimensions = _dimensions(nest)
         self._lane = self._choose_lane_dimension()
         self._width, self._unroll = self._choose_width()
+        self._writes = _interleaved(nest, self._lane.axis)
 
     def write(self) -> None:
         nest, lane = self.nest, self._lane
@@ -135,14 +139,14 @@ class NestWriter:
 
     def _steps(self, indices: dict[int, Scalar]) -> Iterator[Point]:
         """Opens the main loop over the lanes' axis, then its tail, around the caller's body."""
-        axis, _, valid = self._lane
+        axis, _, valid, shortest = self._lane
         width, wide = self._width, self._width * self._unroll
         if width == 1:
             groups = scalars.div(valid, self._unroll) * self._unroll
             for start, stop, step in (0, groups, self._unroll), (groups, valid, 1):
                 if start != stop:
                     with self.f.loop(start, stop, step) as i:
-                        yield from (Point({**indices, axis: i + n}, Lanes(1)) for n in range(step))
+                        yield from (Point({**indices, axis: i + n}, 1) for n in range(step))
             return
         whole: Scalar = scalars.div(valid, wide) * wide
         left = scalars.mod(valid, wide)
@@ -150,33 +154,44 @@ class NestWriter:
             whole = 0  # Masks are free, so one loop will do.
         if whole != 0:
             with self.f.loop(0, whole, wide) as i:
-                yield Point({**indices, axis: i}, Lanes(wide))
+                yield Point({**indices, axis: i}, wide)
         if left != 0:
             exact = isinstance(left, int) and left % width == 0
             with self.f.loop(whole, valid, width) as i:
-                # The count is compared as 32 bits.
-                lanes = Lanes(width, None if exact else scalars.minimum(valid - i, width))
-                yield Point({**indices, axis: i}, lanes, self.v.mask(lanes))
+                if exact:
+                    yield Point({**indices, axis: i}, width)
+                elif shortest >= width and self._can_overlap():
+                    start = scalars.minimum(i, valid - width)
+                    yield Point({**indices, axis: start}, width, repeated=i - start)
+                else:
+                    mask = self.v.first_lanes(scalars.minimum(valid - i, width), width)
+                    yield Point({**indices, axis: i}, width, mask)
+
+    def _can_overlap(self) -> bool:
+        """Whether the last vector should end with the row, instead of needing a slow mask."""
+        scans = any(isinstance(fold.primitive, prim.Scan) for fold in self._folds)
+        carries = scans and self.nest.folded == self._lane.axis
+        return self.nest.is_repeatable and not (self.v.machine.masked or carries)
 
     def _along_lanes(self, indices: dict[int, Scalar]) -> None:
         v, axis = self.v, self._lane.axis
         terms = self._lane.size // (self._width * self._unroll)
         accumulators = [Accumulator(v, fold, self._width, terms) for fold in self._folds]
         for point in self._steps(indices):
-            values = self._body(point)
+            values, counted = self._body(point), point.mask
+            if accumulators and point.repeated != 0:
+                counted = v.invert(v.first_lanes(point.repeated, point.width))
             for accumulator in accumulators:
                 x, array = values[accumulator.fold.term], accumulator.fold.array
                 if accumulator.scans:
                     self._store(array, point, accumulator.scan_lanes(x, point.mask))
                 elif accumulator.finds:
-                    accumulator.update(
-                        x, point.mask, v.sequence(point.indices[axis], INT32, x.width)
-                    )
+                    accumulator.update(x, counted, v.sequence(point.indices[axis], INT32, x.width))
                 else:
-                    accumulator.update(x, point.mask)
+                    accumulator.update(x, counted)
         for accumulator in accumulators:
             if not accumulator.scans:
-                self._store(accumulator.fold.array, Point(indices, Lanes(1)), accumulator.result())
+                self._store(accumulator.fold.array, Point(indices, 1), accumulator.result())
 
     def _fold_columns(self, indices: dict[int, Scalar], folded: Dimension) -> None:
         """Each lane folds a column. Between chunks of rows, the state waits in scratch."""
@@ -188,7 +203,7 @@ class NestWriter:
         with f.loop(0, scalars.maximum(folded.valid, 1), chunk) as start:
             stop = scalars.minimum(start + chunk, folded.valid)
             for point in self._steps(indices):
-                width, column = point.lanes.width, point.indices[self._lane.axis]
+                width, column = point.width, point.indices[self._lane.axis] + point.repeated
                 totals = [Accumulator(v, fold, width, folded.size) for fold in self._folds]
                 places = [saved + n * room + column * t.bytes for n, t in enumerate(totals)]
                 for total, place in zip(totals, places, strict=True) if chunked else ():
@@ -212,7 +227,7 @@ class NestWriter:
         chunked: bool,
     ) -> None:
         """A chunk is short enough to sum in FP32, even where its total is kept in FP64."""
-        v, width = self.v, point.lanes.width
+        v, width = self.v, point.width
         running = [
             Accumulator(v, total.fold, width, ROWS_PER_CHUNK)
             if chunked and not total.fold.is_serial
@@ -238,18 +253,23 @@ class NestWriter:
             address, stride = self._locate(array, point)
             if stride == 1:
                 with self.f.when(wanted):
-                    self.v.prefetch(address, point.lanes.width * array.dtype.bytes)
+                    self.v.prefetch(address, point.width * array.dtype.bytes)
         values: dict[Term, Vector] = {}
         for term in self.nest.terms:
             x = self._evaluate(term, point, values)
             if x.dtype is BOOL and self._lane.axis not in term.varies:
                 x = self.v.splat(self.v.shuffle(x, [0]), x.width)
             values[term] = x
-        for sink in self.nest.sinks:
-            if isinstance(sink, Write):
-                self._store(sink.array, point, values[sink.term])
-            elif isinstance(sink, Put):
-                self._put(sink, point, values)
+        for first, *others in self._writes:
+            x = values[first.term]
+            if others and x.width > 1:
+                parts = [x, *(values[write.term] for write in others)]
+                self.v.store_interleaved(self._locate(first.array, point)[0], parts, point.mask)
+            else:
+                for write in first, *others:
+                    self._store(write.array, point, values[write.term])
+        for put in self._puts:
+            self._put(put, point, values)
         return values
 
     def _index(self, axis: int, point: Point) -> Scalar:
@@ -273,7 +293,7 @@ class NestWriter:
             self.v.store(address, stride, x, point.mask)
 
     def _evaluate(self, term: Term, point: Point, values: dict[Term, Vector]) -> Vector:
-        v, dtype, width = self.v, term.dtype, point.lanes.width
+        v, dtype, width = self.v, term.dtype, point.width
         match term:
             case Read(array=array):
                 return v.load(*self._locate(array, point), dtype, width, point.mask)
@@ -305,7 +325,7 @@ class NestWriter:
         self, lookup: Lookup, point: Point, values: dict[Term, Vector]
     ) -> tuple[Scalar, Vector | None, Vector | None]:
         """An address, each lane's offset from it unless they form a row, and the lanes in range."""
-        f, v, width = self.f, self.v, point.lanes.width
+        f, v, width = self.f, self.v, point.width
         is_row = self._is_row(lookup)
         offsets = None if is_row else v.constant(0, INT64, width)
         mask, starts = point.mask, []
@@ -318,7 +338,7 @@ class NestWriter:
                 if index.strict:
                     self._check_lanes(lookup.op, wide, v.both(point.mask, outside), index.size)
                 elif not index.fits:
-                    mask = v.both(mask, v.binary("xor", outside, v.constant(1, BOOL, width)))
+                    mask = v.both(mask, v.invert(outside))
                 if offsets:
                     scaled = v.binary("mul", wide, v.integer(stride, INT64, width))
                     offsets = v.binary("add", offsets, scaled)
@@ -372,7 +392,25 @@ def _dimensions(nest: Nest) -> Sequence[Dimension]:
         if result and valid == size and pinned.isdisjoint((axis, result[-1].axis)):
             outer = result[-1]
             if all(array.strides[outer.axis] == array.strides[axis] * size for array in arrays):
-                result[-1] = Dimension(axis, outer.size * size, outer.valid * size)
+                result[-1] = Dimension(
+                    axis, outer.size * size, outer.valid * size, outer.shortest * size
+                )
                 continue
-        result.append(Dimension(axis, size, valid))
+        result.append(Dimension(axis, size, valid, max(scalars.bounds(valid)[0], 1)))
     return result
+
+
+def _interleaved(nest: Nest, axis: int) -> list[list[Write]]:
+    """The writes, in groups: several where they fill each other's gaps along the axis."""
+    writes = [sink for sink in nest.sinks if isinstance(sink, Write)]
+    groups = [[write] for write in writes]
+    by_array = {write.array: write for write in writes}
+    for write in writes if axis >= 0 and len(by_array) == len(writes) else ():
+        array, stride = write.array, write.array.strides[axis]
+        if isinstance(stride, int) and stride in (2, 4, 8):
+            starts = (array.address + n * array.dtype.bytes for n in range(stride))
+            found = (by_array.get(array._replace(address=start)) for start in starts)
+            group = [other for other in found if other and [other] in groups]
+            if len(group) == stride:
+                groups = [*(g for g in groups if g[0] not in group), group]
+    return groups

@@ -84,6 +84,10 @@ class Schedule:
                 self._lower(op)
         self._write_late()
         self.steps[:0] = self._first_steps
+        bases = frozenset((*addresses.values(), *self.scratch))
+        for step in self.steps:
+            if isinstance(step, Nest):
+                step.is_repeatable = not step.rereads(bases)
 
     def _lower(self, op: Op) -> None:
         value, operands = op.value, op.operands

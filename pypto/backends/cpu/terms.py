@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pypto.backends.cpu import effort
 from pypto.ir import primitives as prim
+from pypto.ir import scalars
 from pypto.ir.dtypes import INT16, INT32, INT64, DataType
 from pypto.ir.program import Op
 from pypto.ir.scalars import Scalar, Var
@@ -132,6 +133,8 @@ class Nest:
     """Each with the condition under which it is wanted."""
     streams: dict[Array, Scalar] = field(default_factory=dict)
     """The condition under which a write to each of these should bypass the caches."""
+    is_repeatable: bool = False
+    """Whether it reads no memory that it writes, so that a point may be done twice."""
 
     def instructions(self) -> int:
         """About how many it takes for one vector."""
@@ -159,6 +162,16 @@ class Nest:
         """Those that are indexed by the nest's own axes."""
         yield from (term.array for term in self.terms if isinstance(term, Read))
         yield from (sink.array for sink in self.sinks if not isinstance(sink, Put))
+
+    def rereads(self, bases: frozenset[Var]) -> bool:
+        """Whether it scatters, or reads and writes the memory at one of these addresses."""
+        read = [term.array for term in self.terms if isinstance(term, Read)]
+        read += (term.lookup.table for term in self.terms if isinstance(term, Fetch))
+        bases &= scalars.variables(array.address for array in read)
+        return any(
+            isinstance(sink, Put) or bases & scalars.variables([sink.array.address])
+            for sink in self.sinks
+        )
 
 
 def _integer_behind(term: Term) -> Term | None:
