@@ -97,7 +97,7 @@ class HostTarget:
             # Short rows run on into the axis before them.
             while len(contiguous) == 1 and axis and wanted >= 2 * extents[axis]:
                 axis, wanted = axis - 1, wanted // extents[axis]
-                sizes[axis] = _even(extents[axis], wanted, 1)
+                sizes[axis] = _even(extents[axis], wanted, _aligning(space, sizes, axis))
         for axis in reversed(range(len(sizes))):
             wanted = sizes[axis] * _TILE_ELEMENTS // max(1, space.largest_tile(sizes))
             if wanted > sizes[axis]:
@@ -159,8 +159,8 @@ def _reads_carried(op: Op) -> bool:
 
 def _most_joined(space: Space) -> int:
     """The elements that a tile may have to keep together: more, if they are one row in memory."""
-    for value, cuts in space.axes.items():
-        is_whole = [cut is None for cut, size in zip(cuts, value.shape, strict=True) if size > 1]
+    for shape, cuts in space.cuts:
+        is_whole = [cut is None for cut, size in zip(cuts, shape, strict=True) if size > 1]
         if is_whole != sorted(is_whole):
             return _LARGEST_JOINED_ELEMENTS
     return _CACHED_ELEMENTS if space.extents else _LARGEST_JOINED_ELEMENTS

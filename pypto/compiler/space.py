@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from pypto.ir import primitives as prim
 from pypto.ir.program import Op, reads, writes
-from pypto.ir.values import Value
+from pypto.ir.values import Shape, Value
 
 Axis = tuple[Value, int]
 # Other ops may be repeated by each tile that needs them; these cost too much for that.
@@ -29,13 +29,17 @@ class Space:
     axes: Mapping[Value, tuple[int | None, ...]]
     """For each value, the position in `extents` that can cut each of its axes."""
 
-    def tile_shape(self, value: Value, sizes: Sequence[int]) -> tuple[int, ...]:
-        pairs = zip(value.shape, self.axes[value], strict=True)
-        return tuple(whole if axis is None else sizes[axis] for whole, axis in pairs)
+    @functools.cached_property
+    def cuts(self) -> set[tuple[Shape, tuple[int | None, ...]]]:
+        """Each value's shape and axes. Long chains have only a few that differ."""
+        return {(value.shape, axes) for value, axes in self.axes.items()}
+
+    def tile_shape(self, value: Value, sizes: Sequence[int]) -> Shape:
+        return _cut(value.shape, self.axes[value], sizes)
 
     def largest_tile(self, sizes: Sequence[int]) -> int:
         """The most elements that any value has in a tile of these sizes."""
-        return max(math.prod(self.tile_shape(value, sizes)) for value in self.axes)
+        return max(math.prod(_cut(shape, axes, sizes)) for shape, axes in self.cuts)
 
     @functools.cached_property
     def uncut(self) -> int:
@@ -45,6 +49,11 @@ class Space:
     @functools.cached_property
     def matmuls(self) -> tuple[Op, ...]:
         return tuple(op for op in self.ops if isinstance(op.primitive, prim.Matmul))
+
+
+def _cut(shape: Shape, axes: Sequence[int | None], sizes: Sequence[int]) -> Shape:
+    pairs = zip(shape, axes, strict=True)
+    return tuple(whole if axis is None else sizes[axis] for whole, axis in pairs)
 
 
 def _pairs(op: Op) -> Iterator[tuple[Axis, Axis]]:
@@ -105,29 +114,28 @@ def find_space(
             axis = parents[axis]
         return axis
 
-    def tie(a: Axis, b: Axis) -> None:
-        if (a := find(a)) != (b := find(b)):
-            parents[b] = a
-
+    ties: list[tuple[Axis, Axis]] = []
     whole: list[Axis] = []
     for op in ops:
         pairs, kept = rules[op] if rules else rules_of(op)
+        ties += pairs
         whole += kept
-        for pair in pairs:
-            tie(*pair)
     once = [op.value for op in ops if isinstance(op.primitive, _NOT_REPEATED)]
     for first, second in overlaps:
         once += (first.value, second.value)
         if _same_box(first, second):
-            for a in range(len(first.value.shape)):
-                tie((first.value, a), (second.value, a))
+            ties += [((first.value, a), (second.value, a)) for a in range(len(first.value.shape))]
         else:
             whole += [(op.value, a) for op in ops for a in range(len(op.value.shape))]
+    for one, other in ties:
+        if (one := find(one)) != (other := find(other)):
+            parents[other] = one
 
-    values = dict.fromkeys(value for op in ops for value in (*op.operands, op.value))
-    classes = {value: [find((value, a)) for a in range(len(value.shape))] for value in values}
+    values = dict.fromkeys([value for op in ops for value in (*op.operands, op.value)])
+    classes = {v: tuple([find((v, a)) for a in range(len(v.shape))]) for v in values}
+    distinct = set(classes.values())
     blocked = set(map(find, whole))
-    for found in classes.values():
+    for found in distinct:
         if len(set(found)) < len(found):
             blocked.update(root for root in found if found.count(root) > 1)
     candidates = once or [op.value for op in ops]
@@ -138,10 +146,11 @@ def find_space(
         if size > 1 and root not in blocked and all(root in classes[value] for value in once)
     ]
     positions = {root: position for position, root in enumerate(grid)}
+    axes = {found: tuple(map(positions.get, found)) for found in distinct}
     return Space(
         tuple(ops),
         tuple(value.shape[a] for value, a in grid),
-        {value: tuple(map(positions.get, found)) for value, found in classes.items()},
+        {value: axes[found] for value, found in classes.items()},
     )
 
 

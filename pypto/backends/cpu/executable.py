@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import os
 import struct
 import time
@@ -52,7 +53,14 @@ def _entry() -> Callable[[bytes], int]:
 
 def build(program: Program, tiles: Mapping[TileSite, TileShape] | None = None) -> Executable:
     """Compiles a program for this processor. `tiles` replaces the shapes of some tile sites."""
-    return Executable(compile_program(program, HostTarget(), tiles or {}))
+    # Compiling sets off full collections, and each would walk all of torch's objects again.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return Executable(compile_program(program, HostTarget(), tiles or {}))
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class Executable:

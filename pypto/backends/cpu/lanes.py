@@ -11,7 +11,7 @@ import torch
 from pypto.backends.cpu import maths
 from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.machine import Machine
-from pypto.backends.cpu.text import Function, Module
+from pypto.backends.cpu.text import Function, Module, hidden
 from pypto.ir import reference, scalars
 from pypto.ir.dtypes import BOOL, INT32, INT64, UINT8, DataType
 from pypto.ir.scalars import Scalar
@@ -222,7 +222,7 @@ class Vectors:
         Where it sees that a narrowing store's mask has one lane, it stores the wide element.
         """
         bits = f"i{width}"
-        ones = self.f.value('call i64 asm "", "=r,0"(i64 -1) nounwind memory(none)', 0)
+        ones = self.f.value(hidden("-1"), 0)
         if width != 64:
             ones = self.f.value(f"{'trunc' if width < 64 else 'sext'} i64 {ones} to {bits}", 0)
         return Vector(self.f.value(f"bitcast {bits} {ones} to <{width} x i1>", 0), BOOL, width)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -38,6 +39,8 @@ from pypto.ir.sizes import round_up
 UNROLLED_INSTRUCTIONS_PER_REGISTER = 9
 SCALAR_INSTRUCTIONS = 7
 """With no more work than this around it, a gather or scatter is quicker element by element."""
+HEAVY_INSTRUCTIONS = 24
+"""Beside more work than this, cheaper addresses are not worth their compile time."""
 SHORTEST_VECTOR_SCAN = 12
 ROWS_PER_CHUNK = 8
 """A fold down the columns reads this many rows side by side, as prefetchers can follow."""
@@ -81,6 +84,7 @@ class NestWriter:
         self._lane = self._choose_lane_dimension()
         self._width, self._unroll = self._choose_width()
         self._writes = _interleaved(nest, self._lane.axis)
+        self._loop = functools.partial(self.f.loop, opaque=nest.instructions() > HEAVY_INSTRUCTIONS)
 
     def write(self) -> None:
         nest, lane = self.nest, self._lane
@@ -88,7 +92,7 @@ class NestWriter:
         present = [v for axis, v in enumerate(nest.valid) if axis != nest.folded]
         with self.f.when(scalars.all_of(present)), contextlib.ExitStack() as loops:
             indices = {
-                d.axis: loops.enter_context(self.f.loop(0, d.valid))
+                d.axis: loops.enter_context(self._loop(0, d.valid))
                 for d in self._dimensions
                 if d not in (lane, folded)
             }
@@ -153,11 +157,11 @@ class NestWriter:
         if left != 0 and self._unroll == 1 and self.v.machine.masked:
             whole = 0  # Masks are free, so one loop will do.
         if whole != 0:
-            with self.f.loop(0, whole, wide) as i:
+            with self._loop(0, whole, wide) as i:
                 yield Point({**indices, axis: i}, wide)
         if left != 0:
             exact = isinstance(left, int) and left % width == 0
-            with self.f.loop(whole, valid, width) as i:
+            with self._loop(whole, valid, width) as i:
                 if exact:
                     yield Point({**indices, axis: i}, width)
                 elif shortest >= width and self._can_overlap():

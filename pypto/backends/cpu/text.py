@@ -18,6 +18,11 @@ from pypto.ir.scalars import Apply, Expr, Scalar, Sum, Var
 WORD = 8
 
 
+def hidden(operand: str) -> str:
+    """An instruction that gives its `i64` operand, unknown to LLVM, at no cost."""
+    return f'call i64 asm "", "=r,0"(i64 {operand}) nounwind memory(none)'
+
+
 @dataclass
 class _Scope:
     lines: list[str] = field(default_factory=list)
@@ -256,8 +261,11 @@ class Function:
                 self.leave(result)
 
     @contextmanager
-    def loop(self, start: Scalar, stop: Scalar, step: int = 1) -> Iterator[Scalar]:
-        """Counts upward. `stop + step` must not overflow."""
+    def loop(self, start: Scalar, stop: Scalar, step: int = 1, opaque: bool = False) -> Iterator[Scalar]:
+        """Counts upward. `stop + step` must not overflow.
+
+        LLVM cannot follow an `opaque` counter, and so spends no time on the loop's addresses.
+        """
         low, high = scalars.bounds(start)[0], scalars.bounds(stop)[1]
         with self.when(scalars.less(start, stop)):
             if high - low <= step:
@@ -266,17 +274,19 @@ class Function:
             first, limit, name = self.number(start), self.number(stop), f"for{next(self._serials)}"
             with self.scope() as lines:
                 yield self.bind(Var("i", low, high - 1), f"%{name}.i")
+            following = f"%{name}.hidden" if opaque else f"%{name}.j"
             self._scopes[-1].lines += (
                 f"br label %{name}.start",
                 f"{name}.start:",
                 f"br label %{name}",
                 f"{name}:",
-                f"%{name}.i = phi i64 [{first}, %{name}.start], [%{name}.j, %{name}.next]",
+                f"%{name}.i = phi i64 [{first}, %{name}.start], [{following}, %{name}.next]",
                 *lines,
                 f"br label %{name}.next",
                 f"{name}.next:",
                 f"%{name}.j = add nsw i64 %{name}.i, {step}",
-                f"%{name}.more = icmp slt i64 %{name}.j, {limit}",
+                *([f"{following} = {hidden(f'%{name}.j')}"] if opaque else []),
+                f"%{name}.more = icmp slt i64 {following}, {limit}",
                 f"br i1 %{name}.more, label %{name}, label %{name}.end",
                 f"{name}.end:",
             )
