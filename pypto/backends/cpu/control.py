@@ -137,11 +137,20 @@ class KernelWriter:
         count, cycles = live_tiles(block), effort.cycles([block])
         enough = max(-(-effort.PARALLEL_CYCLES * block.tiles // cycles), 2)
         parallel = 0 if block.ordered else scalars.less(enough - 1, count)
+        weight = cycles // max(block.tiles, 1) // effort.TIMED_CYCLES
+        self._end_span(f, weight)
         self.unit.spread(f, closure, count, 1, parallel * effort.sharing(cycles))
+        self._end_span(f, weight)
         if count != block.tiles:
             with f.when(block.tiles - count):
                 runtime.mark.link(self.unit.module)
                 runtime.count_tasks(f, f.parameters[0], block.tiles - count)
+
+    def _end_span(self, f: Function, weight: int) -> None:
+        """Keeps tasks as long as `weight` short ones out of a span that other blocks share."""
+        if weight > 1:
+            with f.when(scalars.less(f.read(f.parameters[0], Worker.PERIOD), weight)):
+                runtime.mark.link(self.unit.module)(f, f.parameters[0])
 
     def _allocate(self, f: Function, alloc: Alloc) -> int:
         buffer = alloc.buffer

@@ -78,8 +78,10 @@ class Pointer:
     def prefetch(self, locality: int = 3) -> None:
         self.body.lines.append(f"  call void @llvm.prefetch({self}, i32 0, i32 {locality}, i32 1)")
 
-    def load_first(self, count: Vector, width: int) -> Vector:
+    def load_first(self, count: Vector | None, width: int) -> Vector:
         """`count` elements, clamped to 0..`width`, and then zeros. Reads no further."""
+        if count is None:
+            return self.load(width)
         body, zeros = self.body, self.body.constant(self.element, width, 0)
         if body.machine.masked:
             load = f"call {zeros.type} @llvm.masked.load({self}, {_mask(count, width)}, {zeros})"

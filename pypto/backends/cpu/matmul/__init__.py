@@ -28,8 +28,6 @@ FEW_COLUMNS = 4
 SMALL_OPERAND = 2**15
 # Up to this many rows, a transposed B is best read in place, as the left operand.
 SWAPPED_ROWS = 64
-# Rows of a transposed A that are packed together: whole cache lines and whole register tiles.
-TURNED_ROWS = 48
 # Rows of B that the hardware prefetcher can follow at once.
 STREAMS = 32
 # The hardware prefetcher keeps up with rows of this length.
@@ -78,7 +76,7 @@ def gemm(
         return _dots(words, 1 if m == 1 else machine.registers // 8, a_transposed, ahead)
     # Streaming groups B's rows into words anew for every four rows of A.
     if not b_transposed and (m <= 4 or (m <= FEW_ROWS // words.group and n * k > SMALL_OPERAND)):
-        wide = min(4, -(-n // words.lanes))
+        wide = min(8, 64 // words.lanes, -(-n // words.lanes))
         return _streaming(words, *((1, wide) if m == 1 else (4, vectors)), a_transposed)
     if b_transposed and words.as_stored and m <= SWAPPED_ROWS and n >= 8 * m and k >= 256:
         return swapped(round_up(m, 16), 1024)
@@ -140,7 +138,8 @@ def _blocked(
     f, width = _Product(words, a_transposed, b_transposed, rounded), vectors * words.lanes
     max_steps, block_words = _blocks(words)
     pitch = max_steps + 16
-    height = TURNED_ROWS if a_transposed else rows
+    # A transposed A is packed in whole vectors and whole register tiles, which must stay in L1.
+    height = max(24, 3 * words.lanes) if a_transposed else rows
     pack_a = (
         packing.panels(words, height, left=True) if a_transposed else packing.rows(words, pitch)
     )
@@ -218,8 +217,10 @@ def _streaming(words: Words, rows: int, vectors: int, a_transposed: bool) -> Rou
     """For a few rows: B is read once, a few of its rows at a time, from end to end."""
     f = _Product(words, a_transposed, False)
     kernel = registers.streaming(words, rows, vectors, LONG_PITCH)
+    # Processors with narrower vectors follow fewer, which shows when they only wait for memory.
+    streams = STREAMS // 2 if rows == 1 and words.lanes < 16 else STREAMS
     # Short rows are one stream, however many of them there are.
-    step = select(f.ldb * words.dtype.bytes <= 1024, f.index(4 * STREAMS), STREAMS)
+    step = select(f.ldb * words.dtype.bytes <= 1024, f.index(4 * STREAMS), streams)
     with (
         _long_rows(f) as (m0, k0, count, depth),
         f.loop(depth, step) as k,

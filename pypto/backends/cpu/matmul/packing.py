@@ -48,8 +48,7 @@ def panels(words: Words, width: int, left: bool = False) -> Function:
                 row, present = source + (k * stride + column), select(k < depth, count - column, 0)
                 if lane * words.dtype.bytes % 64 == 0:
                     (row + stride * (ROWS_AHEAD * words.group)).prefetch(2)
-                lanes = words.lanes
-                parts.append(row.load(lanes) if is_whole else row.load_first(present, lanes))
+                parts.append(row.load_first(None if is_whole else present, words.lanes))
             value = words.across(parts)
             place = target + (panel * distance + word * width + lane)
             place.store(value ^ SIGN_BITS if left and words.offset else value)

@@ -140,21 +140,28 @@ def streaming(words: Words, rows: int, vectors: int, pitch: int) -> Function:
     zeros = f.local(words.source, vectors * lanes)
     with f.when(~(depth & words.group - 1).equals(0)):
         zeros.clear(f.index(vectors * lanes))
-    with f.loop(divide_up(depth, words.group)) as k:
+
+    def step(k: Vector, is_whole: bool) -> None:
         first = k * words.group
-        sources = [b + first * ldb]
-        for i in range(1, words.group):
-            sources.append((sources[0] + ldb * i).where(first + i < depth, zeros))
+        sources = [b + (first + i) * ldb for i in range(words.group)]
+        if not is_whole:
+            sources = [row.where(first + i < depth, zeros) for i, row in enumerate(sources)]
         for source in sources:
             for line in range(0, vectors * lanes * words.dtype.bytes, 64):
                 (source.to("i8") + (PREFETCH_BYTES + line)).prefetch()
-        columns = [
-            words.across([(row + j).load_first(output.columns - j, lanes) for row in sources])
-            for j in range(0, vectors * lanes, lanes)
-        ]
+        columns = []
+        for j in range(0, vectors * lanes, lanes):
+            present = None if is_whole else output.columns - j
+            columns.append(words.across([(row + j).load_first(present, lanes) for row in sources]))
         tile.add_excess(columns)
         for row, start in enumerate(starts):
             tile.add(row, (start + k).load().splat(lanes), columns)
+
+    whole = select(output.columns >= vectors * lanes, depth.binary("udiv", words.group), 0)
+    with f.loop(whole) as k:
+        step(k, True)
+    with f.loop(divide_up(depth, words.group), start=whole) as k:
+        step(k, False)
     output.write(tile.values())
     return f
 

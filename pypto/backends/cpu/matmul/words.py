@@ -65,7 +65,7 @@ class Words:
     def along(self, row: Pointer, count: Vector | None = None) -> Vector:
         """A vector of words from a row that runs along K and has `count` elements left."""
         width = self.lanes * self.group
-        return self._encode(row.load(width) if count is None else row.load_first(count, width))
+        return self._encode(row.load_first(count, width))
 
     def across(self, rows: list[Vector]) -> Vector:
         """A vector of words from the same columns of `group` neighbouring rows."""
