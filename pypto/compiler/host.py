@@ -14,6 +14,7 @@ from pypto.compiler.outputs import build_in_outputs
 from pypto.compiler.space import Space, find_space
 from pypto.compiler.widening import widen_loops
 from pypto.ir import primitives as prim
+from pypto.ir import scalars
 from pypto.ir.dtypes import BF16, FP32
 from pypto.ir.program import Block, Op, Program, all_ops, reads, writes
 from pypto.ir.sizes import round_up
@@ -37,8 +38,10 @@ _MOST_TILE_PRODUCTS = 2**32
 """An interrupt waits for the tiles that are running."""
 _SHARED_MATMUL_PRODUCTS = 2**20
 """A smaller matmul stays whole."""
+_LOOPED_MATMUL_PRODUCTS = 2**22
+"""The same in a loop, whose iterations the threads are likely to share instead."""
 _SHARED_MATMUL_OPERAND = 2**17
-"""Unless an operand has this many elements, and reading it is the cost."""
+"""A matmul with so large an operand is cut anyway, since reading it is the cost."""
 _STREAMING = prim.Load | prim.Store | prim.Fill | prim.Iota | prim.Elementwise | prim.Reduce
 
 
@@ -111,8 +114,9 @@ class HostTarget:
         assert isinstance(matmul.primitive, prim.Matmul)
         *batch, rows, columns = matmul.value.shape
         depth = matmul.operands[0].shape[-1 - matmul.primitive.a_transposed]
+        products = _LOOPED_MATMUL_PRODUCTS if _moves(space) else _SHARED_MATMUL_PRODUCTS
         shared = (
-            matmul.value.elements * depth >= _SHARED_MATMUL_PRODUCTS
+            matmul.value.elements * depth >= products
             or max(operand.elements for operand in matmul.operands) >= _SHARED_MATMUL_OPERAND
         )
         has_epilogue = any(isinstance(op.primitive, prim.Elementwise) for op in space.ops)
@@ -151,6 +155,12 @@ def _best_sides(
     return min(
         ((h, w) for w in widths for h in sides(rows, largest // w, 12, threads)), key=duration
     )
+
+
+def _moves(space: Space) -> bool:
+    """Whether the block reads at offsets that only a launch knows, as in a loop."""
+    loads = (op.primitive for op in space.ops if isinstance(op.primitive, prim.Load))
+    return any(scalars.variables(load.region.offsets) for load in loads)
 
 
 def _reads_carried(op: Op) -> bool:

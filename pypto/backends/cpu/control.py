@@ -137,7 +137,7 @@ class KernelWriter:
         count, cycles = live_tiles(block), effort.cycles([block])
         enough = max(-(-effort.PARALLEL_CYCLES * block.tiles // cycles), 2)
         parallel = 0 if block.ordered else scalars.less(enough - 1, count)
-        weight = cycles // max(block.tiles, 1) // effort.TIMED_CYCLES
+        weight = min(cycles, effort.BRIEF_CYCLES) // effort.TIMED_CYCLES
         self._end_span(f, weight)
         self.unit.spread(f, closure, count, 1, parallel * effort.sharing(cycles))
         self._end_span(f, weight)
@@ -147,7 +147,7 @@ class KernelWriter:
                 runtime.count_tasks(f, f.parameters[0], block.tiles - count)
 
     def _end_span(self, f: Function, weight: int) -> None:
-        """Keeps tasks as long as `weight` short ones out of a span that other blocks share."""
+        """Keeps a block that outlasts `weight` short tasks out of its neighbours' spans."""
         if weight > 1:
             with f.when(scalars.less(f.read(f.parameters[0], Worker.PERIOD), weight)):
                 runtime.mark.link(self.unit.module)(f, f.parameters[0])

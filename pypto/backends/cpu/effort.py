@@ -17,7 +17,7 @@ BALANCED_CYCLES = 1_000_000
 """With less work than this, evening out the threads costs more than it saves."""
 TURN_CYCLES = 3_000
 """An iteration needs this much work for each time that it waits for another thread's."""
-TIMED_CYCLES = 4_000
+TIMED_CYCLES = 1_000
 """Reading the clock costs little beside this much work."""
 BRIEF_CYCLES = 10**7
 """Less work than this is over before anyone could interrupt it."""

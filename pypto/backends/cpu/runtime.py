@@ -32,8 +32,11 @@ from pypto.ir.scalars import (
 
 PACKET = ("context", "whether interrupts are watched", "kernel")
 CHUNKS_PER_THREAD = 32
-SPANS_PER_DOUBLING = 256
-"""After this many spans on a lane, each covers twice the tasks: timing stays cheap and bounded."""
+SINGLE_SPANS = 256
+"""Later spans on a lane take in tasks until they last `SPAN_NANOSECONDS`, so timing stays cheap."""
+SPAN_NANOSECONDS = 2000
+SPANS_PER_DOUBLING = 2048
+"""After this many more, spans last twice as long, so their number stays bounded."""
 LAZILY_ZEROED_BYTES = 32 << 20
 COMPARISONS_PER_BOX = 512
 
@@ -137,7 +140,11 @@ def mark(f: Function, worker: Scalar) -> Scalar:
     f.emit("fence release")  # Another thread may be reading the spans so far.
     f.write(worker, Worker.SPAN_COUNT, count + 1)
     doublings = minimum(div(count, SPANS_PER_DOUBLING), 40)
-    f.write(worker, Worker.TASKS, 0, f.define(f"shl i64 1, {f.number(doublings)}"))
+    wanted = f.define(f"shl i64 {SPAN_NANOSECONDS}, {f.number(doublings)}")
+    period = f.read(worker, Worker.PERIOD)
+    grows = less(SINGLE_SPANS, count) * less(period - 1, tasks) * less(now - since, wanted)
+    shrunk = select(less(4 * wanted, now - since), div(period + 1, 2), period)
+    f.write(worker, Worker.TASKS, 0, select(grows, 2 * period, shrunk))
     return 0
 
 
