@@ -11,7 +11,7 @@ import torch
 from pypto.backends.cpu import effort, loops, runtime
 from pypto.backends.cpu.context import Header, Sharing, Slot, Status, Worker
 from pypto.backends.cpu.dependence import Dependence
-from pypto.backends.cpu.inspector import MOST_ACCESSES, Inspector, is_balanced
+from pypto.backends.cpu.inspector import MOST_ACCESSES, Inspector
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.text import Function
 from pypto.backends.cpu.tiles import live_tiles, tile_closure
@@ -202,8 +202,8 @@ class KernelWriter:
         parallel: Scalar = 0
         if dependence.is_proved:
             plenty = scalars.less(threads * TRIPS_PER_THREAD, count)
-            parallel = scalars.maximum(plenty, is_balanced(count, threads))
-            parallel *= scalars.less(enough - 1, count) * _sharing(loop, count)
+            parallel = scalars.maximum(plenty, effort.beats_tiles(loop, count, threads))
+            parallel *= scalars.less(enough - 1, count) * _sharing(loop, count, threads)
         if dependence.is_proved and not (inspectable and dependence.collapses):
             self.unit.spread(f, iteration, count, 0, parallel)
             return
@@ -233,11 +233,12 @@ class KernelWriter:
         self.unit.spread(f, closure, count, 0, shared * Sharing.IN_TURN)
 
 
-def _sharing(loop: Loop, count: Scalar) -> Scalar:
+def _sharing(loop: Loop, count: Scalar, threads: Scalar) -> Scalar:
     if any(isinstance(statement, Loop | If) for statement in loop.body):
         return Sharing.BALANCED  # Iterations may differ widely.
     most = effort.BALANCED_CYCLES
-    return effort.sharing(scalars.minimum(count, most) * min(effort.cycles(loop.body), most))
+    even = effort.sharing(scalars.minimum(count, most) * min(effort.cycles(loop.body), most))
+    return scalars.select(effort.is_balanced(count, threads), even, Sharing.BALANCED)
 
 
 def _most_cycles(f: Function, body: Body, sizes: frozenset[Var]) -> Scalar:

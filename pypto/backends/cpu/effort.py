@@ -66,6 +66,18 @@ def trips(loop: Loop) -> int | None:
     return None
 
 
+def is_balanced(count: Scalar, threads: Scalar) -> Scalar:
+    return scalars.less(scalars.ceil_div(count, threads) * threads * 3, count * 4)
+
+
+def beats_tiles(loop: Loop, count: Scalar, threads: Scalar) -> Scalar:
+    """Whether that many tasks keep the threads busier than sharing what is inside each would."""
+    inner = (s for s in walk(loop.body) if isinstance(s, Block | Loop))
+    if all(isinstance(s, Block) and cycles([s]) < PARALLEL_CYCLES for s in inner):
+        return scalars.less(1, count)
+    return is_balanced(count, threads)
+
+
 def shares_well(body: Body, threads: int) -> bool:
     """Whether nearly all the work is in blocks that keep every thread busy for long."""
     blocks = [statement for statement in walk(body) if isinstance(statement, Block)]

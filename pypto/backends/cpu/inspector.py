@@ -26,11 +26,6 @@ MOST_BOXES = 1 << 17
 _DECLINED = int(Status.DECLINED)
 
 
-def is_balanced(count: Scalar, threads: Scalar) -> Scalar:
-    """Whether that many tasks keep the threads busier than sharing out each task's tiles would."""
-    return scalars.less(scalars.ceil_div(count, threads) * threads * 3, count * 4)
-
-
 class Inspector:
     """`iteration(loop)` gives the closure that runs one iteration of a loop."""
 
@@ -61,7 +56,7 @@ class Inspector:
         self._collapse(self.root.loop)
         count = f.read(self.task_count)
         threads = f.read(f.read(self.worker, Worker.CONTEXT), Header.THREADS)
-        f.leave_if(1 - is_balanced(count, threads), _DECLINED)
+        f.leave_if(1 - effort.beats_tiles(self.root.loop, count, threads), _DECLINED)
         f.leave_if(scalars.less(f.read(self.cycles), effort.PARALLEL_CYCLES), _DECLINED)
         conflict = runtime.may_conflict.link(module)
         f.leave_if(conflict(f, self.boxes, f.read(self.box_count), self.rank), _DECLINED)
