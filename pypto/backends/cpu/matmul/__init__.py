@@ -28,6 +28,8 @@ FEW_COLUMNS = 4
 SMALL_OPERAND = 2**15
 # Up to this many rows, a transposed B is best read in place, as the left operand.
 SWAPPED_ROWS = 64
+# The fewest rows of a register tile that keep the multipliers busy.
+SHORT_STRIP = 4
 # Rows of B that the hardware prefetcher can follow at once.
 STREAMS = 32
 # The hardware prefetcher keeps up with rows of this length.
@@ -86,8 +88,7 @@ def gemm(
         rows = 8
     else:
         # Without a fused multiply-add, products need registers too.
-        roomy = machine.fused and words.instruction != "pmaddwd"
-        rows = 6 if roomy and -m % 6 <= -m % 4 + m // 16 else 4
+        rows = 6 if machine.fused and words.instruction != "pmaddwd" else SHORT_STRIP
     return _blocked(words, rows, vectors, a_transposed, b_transposed, rounded)
 
 
@@ -144,7 +145,14 @@ def _blocked(
         packing.panels(words, height, left=True) if a_transposed else packing.rows(words, pitch)
     )
     pack_b = (packing.turned_panels if b_transposed else packing.panels)(words, width)
-    kernel = registers.packed(words, rows, vectors, height if a_transposed else 1, rounded)
+    kernels = {
+        size: registers.packed(words, size, vectors, height if a_transposed else 1, rounded)
+        for size in (rows, SHORT_STRIP)
+    }
+    # Rather than end on a sliver, the last two strips are both short.
+    last = (f.m - 1).binary("udiv", height) * height
+    evens = (last > 0) & (f.m - last + rows <= 2 * SHORT_STRIP) & (height == rows)
+    last_start = select(evens, last - rows + SHORT_STRIP, last)
     packed_a, packed_b = f.scratch, f.scratch + height * pitch
 
     k_step = _even_step(f.k, max_steps * words.group, words.lanes * words.group)
@@ -158,8 +166,9 @@ def _blocked(
         if words.offset:
             with f.loop(panels) as panel:
                 f.call(registers.excess(words, vectors), steps, packed_b + panel * distance)
-        with f.loop(f.m, height) as m0:
-            count = smaller(f.m - m0, height)
+        with f.loop(f.m, height) as nominal:
+            m0 = smaller(nominal, last_start)
+            count = select(nominal < last, smaller(last_start - m0, height), f.m - m0)
             a = f.a_at(m0, k0)
             usable = f.constant("i1", 0, words.as_stored and not a_transposed)
             in_place = usable & ((depth | f.lda) & words.group - 1).equals(0)
@@ -169,9 +178,12 @@ def _blocked(
             stride = select(
                 in_place, f.lda.binary("sdiv", words.group), 1 if a_transposed else pitch
             )
-            with f.loop(count, rows) as i, f.loop(panels) as panel:
-                operands = steps, strip + i * stride, stride, packed_b + panel * distance
-                f.call(kernel, *operands, *f.output(m0 + i, n0 + panel * width, k0))
+            with f.loop(count, rows) as i:
+                needed = select(count - i <= SHORT_STRIP, f.index(SHORT_STRIP), rows)
+                for size, kernel in kernels.items():
+                    with f.when(needed.equals(size)), f.loop(panels) as panel:
+                        operands = steps, strip + i * stride, stride, packed_b + panel * distance
+                        f.call(kernel, *operands, *f.output(m0 + i, n0 + panel * width, k0))
     return f.publish(4 * (height * pitch + block_words))
 
 
