@@ -1,7 +1,5 @@
 """Fusion and tiling for the CPU, which picks its own tiles whatever the kernel asks for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -93,6 +91,8 @@ class HostTarget:
                 wanted = _TRANSPOSED_WRITTEN if axis in written else _TRANSPOSED_READ
             elif _reads_once(space):
                 wanted = _STREAMED_COLUMNS
+                if math.prod(extents) * space.uncut > _CACHED_ELEMENTS:  # A tile for each thread.
+                    wanted = min(wanted, math.prod(extents) // self.threads)
             else:
                 wanted = min(_CACHED_ELEMENTS // max(space.uncut, 1), _CACHED_COLUMNS)
             wanted = max(wanted, _LINE_ELEMENTS)
@@ -191,7 +191,8 @@ def _reads_once(space: Space) -> bool:
     """Whether the tile's large values pass through registers only, so its size is no burden."""
     reduced: set[Value] = set()
     for op in space.ops:
-        if not isinstance(op.primitive, _STREAMING | prim.Scan | prim.Concat):
+        squeezes = isinstance(op.primitive, prim.Layout) and op.operands[0] in reduced
+        if not (squeezes or isinstance(op.primitive, _STREAMING | prim.Scan | prim.Concat)):
             return False
         if isinstance(op.primitive, prim.Reduce) or reduced.intersection(op.operands):
             if any(op.value.elements > x.elements for x in op.operands if x in reduced):

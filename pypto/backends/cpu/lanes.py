@@ -1,7 +1,5 @@
 """Explicit vectors: constants, shuffles, and loads and stores at any stride."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -170,6 +168,11 @@ class Vectors:
             wide = next_power_of_two(x.width * stride)
             whole = self.shuffle(x, (min(i // stride, x.width - 1) for i in range(wide)))
             self.store(address, 1, whole, self._stretched(mask, x.width, stride, gaps=True))
+        elif not (mask or self.machine.masked):
+            for lane in range(x.width):
+                self.store(
+                    address + lane * stride * x.dtype.bytes, 1, self.shuffle(x, [lane]), None
+                )
         else:
             self.scatter(address, self._strided(stride, x.width), x, mask)
 

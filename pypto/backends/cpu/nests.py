@@ -1,13 +1,11 @@
 """Emits a nest as loops, one of whose axes runs in the lanes of a vector."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 from pypto.backends.cpu.context import LINE
+from pypto.backends.cpu.dimensions import Dimension, Point, dimensions_of
 from pypto.backends.cpu.folds import STATE_BYTES, Accumulator
 from pypto.backends.cpu.lanes import (
     LARGEST_SHUFFLED_STRIDE,
@@ -15,13 +13,13 @@ from pypto.backends.cpu.lanes import (
     Vectors,
     next_power_of_two,
 )
+from pypto.backends.cpu.lookups import Fail, LookupWriter
 from pypto.backends.cpu.terms import (
     Array,
     Compute,
     Constant,
     Fetch,
     Fold,
-    Lookup,
     Nest,
     Position,
     Put,
@@ -31,8 +29,7 @@ from pypto.backends.cpu.terms import (
 )
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
-from pypto.ir.dtypes import BOOL, INT32, INT64
-from pypto.ir.program import Op
+from pypto.ir.dtypes import BOOL, INT32
 from pypto.ir.scalars import Expr, Scalar
 from pypto.ir.sizes import round_up
 
@@ -42,46 +39,27 @@ SCALAR_INSTRUCTIONS = 7
 HEAVY_INSTRUCTIONS = 24
 """Beside more work than this, cheaper addresses are not worth their compile time."""
 SHORTEST_VECTOR_SCAN = 12
-ROWS_PER_CHUNK = 8
+ROWS_PER_CHUNK = 16
 """A fold down the columns reads this many rows side by side, as prefetchers can follow."""
 
 
-class Dimension(NamedTuple):
-    """A loop. It may stand for several axes, and then `axis` is the innermost."""
-
-    axis: int
-    size: int
-    valid: Scalar
-    shortest: int = 1
-    """A lower bound on `valid`, if the loop runs at all."""
-
-
-class Point(NamedTuple):
-    """Where the loops stand: an index for some of the nest's axes, and the lanes from there."""
-
-    indices: dict[int, Scalar]
-    width: int
-    mask: Vector | None = None
-    repeated: Scalar = 0
-    """How many of the first lanes an earlier step has done."""
-
-
 class NestWriter:
-    """`workspace(bytes)` gives scratch; `fail(op, index, size)` ends the launch."""
+    """`workspace(bytes)` gives scratch."""
 
     def __init__(
         self,
         vectors: Vectors,
         nest: Nest,
         workspace: Callable[[int], Scalar],
-        fail: Callable[[Op, Scalar, Scalar], None],
+        fail: Fail,
     ) -> None:
         self.v, self.f, self.nest = vectors, vectors.f, nest
-        self._workspace, self._fail = workspace, fail
+        self._workspace = workspace
         self._folds = [sink for sink in nest.sinks if isinstance(sink, Fold)]
         self._puts = [sink for sink in nest.sinks if isinstance(sink, Put)]
-        self._dimensions = _dimensions(nest)
+        self._dimensions = dimensions_of(nest)
         self._lane = self._choose_lane_dimension()
+        self._lookups = LookupWriter(vectors, self._lane.axis, fail)
         self._width, self._unroll = self._choose_width()
         self._writes = _interleaved(nest, self._lane.axis)
         self._loop = functools.partial(self.f.loop, opaque=nest.instructions() > HEAVY_INSTRUCTIONS)
@@ -115,23 +93,25 @@ class NestWriter:
     def _choose_width(self) -> tuple[int, int]:
         """The lanes of one register, and how many registers a step of the main loop fills."""
         terms, axis = self.nest.terms, self._lane.axis
-        if any(put.combine != "set" and not self._is_row(put.lookup) for put in self._puts):
+        if any(put.combine != "set" and not put.lookup.is_row(axis) for put in self._puts):
             return 1, 1  # Two lanes could update one element.
         scans = any(isinstance(fold.primitive, prim.Scan) for fold in self._folds)
         if scans and self.nest.folded == axis and self._lane.size < SHORTEST_VECTOR_SCAN:
             return 1, 4
-        lookups = [x.lookup for x in (*terms, *self._puts) if isinstance(x, Fetch | Put)]
+        in_rows = all(lookup.is_row(axis) for lookup in self.nest.lookups())
         light = self.nest.instructions() <= SCALAR_INSTRUCTIONS and not self._folds
-        if light and not all(map(self._is_row, lookups)):
+        if light and not in_rows:
             return 1, 4
         # 16-bit floats are computed in FP32.
         computes = any(isinstance(term, Compute) for term in terms)
         widest = max(4 if computes and t.dtype.is_float else t.dtype.bytes for t in terms)
         item = 4 if self._folds else min(widest, 4)
         width = min(self.v.machine.vector_bytes // item, next_power_of_two(self._lane.size))
+        if width // 2 <= self._lane.shortest <= self._lane.size < width and self._can_overlap():
+            width //= 2
         simple = (
             all(axis < 0 or array.strides[axis] in (0, 1) for array in self.nest.arrays())
-            and all(map(self._is_row, lookups))
+            and in_rows
             and not any(fold.is_serial for fold in self._folds)
         )
         cost = self.nest.instructions()
@@ -181,6 +161,8 @@ class NestWriter:
         v, axis = self.v, self._lane.axis
         terms = self._lane.size // (self._width * self._unroll)
         accumulators = [Accumulator(v, fold, self._width, terms) for fold in self._folds]
+        if self.nest.folded != axis:  # Then the row is not empty.
+            self._settle_lookups(Point(indices, 1))
         for point in self._steps(indices):
             values, counted = self._body(point), point.mask
             if accumulators and point.repeated != 0:
@@ -200,15 +182,17 @@ class NestWriter:
     def _fold_columns(self, indices: dict[int, Scalar], folded: Dimension) -> None:
         """Each lane folds a column. Between chunks of rows, the state waits in scratch."""
         f, v, wide = self.f, self.v, self._width * self._unroll
-        chunked = folded.size > 2 * ROWS_PER_CHUNK and self._lane.size > wide
+        serial = any(fold.is_serial for fold in self._folds)
+        chunked = folded.size > 2 * ROWS_PER_CHUNK and (self._lane.size > wide or not serial)
         chunk = ROWS_PER_CHUNK if chunked else max(folded.size, 1)
+        terms = chunk + folded.size // chunk
         room = round_up(self._lane.size, wide) * STATE_BYTES
         saved = self._workspace(room * len(self._folds)) if chunked else 0
         with f.loop(0, scalars.maximum(folded.valid, 1), chunk) as start:
             stop = scalars.minimum(start + chunk, folded.valid)
             for point in self._steps(indices):
                 width, column = point.width, point.indices[self._lane.axis] + point.repeated
-                totals = [Accumulator(v, fold, width, folded.size) for fold in self._folds]
+                totals = [Accumulator(v, fold, width, terms) for fold in self._folds]
                 places = [saved + n * room + column * t.bytes for n, t in enumerate(totals)]
                 for total, place in zip(totals, places, strict=True) if chunked else ():
                     with f.when(start):
@@ -250,6 +234,15 @@ class NestWriter:
             if part is not total:
                 total.update(part.get()[0], None)
 
+    def _settle_lookups(self, point: Point) -> None:
+        if lookups := self.nest.lookups():
+            values: dict[Term, Vector] = {}
+            for term in self.nest.terms:
+                if self._lane.axis not in term.varies:
+                    values[term] = self._evaluate(term, point, values)
+            for lookup in lookups:
+                self._lookups.settle(lookup, self._placed(point), values)
+
     # One step
 
     def _body(self, point: Point) -> dict[Term, Vector]:
@@ -273,18 +266,18 @@ class NestWriter:
                 for write in first, *others:
                     self._store(write.array, point, values[write.term])
         for put in self._puts:
-            self._put(put, point, values)
+            self._lookups.put(put, self._placed(point), values)
         return values
 
-    def _index(self, axis: int, point: Point) -> Scalar:
-        return point.indices.get(axis, 0) + self.nest.origin.get(axis, 0)
-
-    def _position(self, term: Position, point: Point) -> Scalar:
-        return term.start + (0 if term.axis is None else self._index(term.axis, point))
+    def _placed(self, point: Point) -> Point:
+        """The point, counted from the start of the tile instead of the nest's box."""
+        moved = {axis: point.indices.get(axis, 0) + at for axis, at in self.nest.origin.items()}
+        return point._replace(indices=point.indices | moved) if moved else point
 
     def _locate(self, array: Array, point: Point) -> tuple[Scalar, Scalar]:
         """The first lane's address, and the stride from lane to lane."""
-        offsets = [self._index(axis, point) for axis in range(len(array.strides))]
+        indices = self._placed(point).indices
+        offsets = [indices.get(axis, 0) for axis in range(len(array.strides))]
         stride = array.strides[self._lane.axis] if self._lane.axis >= 0 else 0
         return array.at(offsets).address, stride
 
@@ -309,99 +302,10 @@ class NestWriter:
                 return v.constant(constant, dtype, width)
             case Position():
                 spread = v.sequence if term.axis == self._lane.axis else v.integer
-                return spread(self._position(term, point), dtype, width)
+                return spread(self._placed(point).position(term), dtype, width)
             case Fetch(lookup=lookup):
-                address, offsets, mask = self._find(lookup, point, values)
-                if offsets:
-                    return v.gather(address, offsets, dtype, mask)
-                return v.load(address, 1, dtype, width, mask)
+                return self._lookups.fetch(lookup, dtype, self._placed(point), values)
         raise AssertionError(term)
-
-    # Gathers and scatters
-
-    def _is_row(self, lookup: Lookup) -> bool:
-        """Whether the lanes touch neighbouring elements."""
-        pairs = zip(lookup.indices, lookup.table.strides, strict=True)
-        moving = [(i.term, stride) for i, stride in pairs if self._lane.axis in i.term.varies]
-        return len(moving) == 1 and isinstance(moving[0][0], Position) and moving[0][1] == 1
-
-    def _find(
-        self, lookup: Lookup, point: Point, values: dict[Term, Vector]
-    ) -> tuple[Scalar, Vector | None, Vector | None]:
-        """An address, each lane's offset from it unless they form a row, and the lanes in range."""
-        f, v, width = self.f, self.v, point.width
-        is_row = self._is_row(lookup)
-        offsets = None if is_row else v.constant(0, INT64, width)
-        mask, starts = point.mask, []
-        for index, stride in zip(lookup.indices, lookup.table.strides, strict=True):
-            term, moves = index.term, self._lane.axis in index.term.varies
-            at: Scalar = 0
-            if moves and not (is_row and index.fits):
-                wide = v.cast(values[term], INT64)
-                outside = v.compare("icmp uge", wide, v.integer(index.size, INT64, width))
-                if index.strict:
-                    self._check_lanes(lookup.op, wide, v.both(point.mask, outside), index.size)
-                elif not index.fits:
-                    mask = v.both(mask, v.invert(outside))
-                if offsets:
-                    scaled = v.binary("mul", wide, v.integer(stride, INT64, width))
-                    offsets = v.binary("add", offsets, scaled)
-            if is_row or not moves:
-                at = (
-                    self._position(term, point)
-                    if isinstance(term, Position)
-                    else v.first(values[term])
-                )
-            if not moves and not index.fits:
-                beyond = scalars.maximum(scalars.less(at, 0), 1 - scalars.less(at, index.size))
-                if not index.strict:
-                    mask = v.both(mask, v.integer(1 - beyond, BOOL, width))
-                elif beyond != 0:
-                    with f.when(beyond):
-                        self._fail(lookup.op, at, index.size)
-            starts.append(at)
-        return lookup.table.at(starts).address, offsets, mask
-
-    def _check_lanes(self, op: Op, indices: Vector, outside: Vector | None, size: Scalar) -> None:
-        assert outside
-        f, bits = self.f, f"i{outside.width}"
-        with f.when(self.v.any(outside)):
-            lanes = f.value(f"bitcast {outside} to {bits}")
-            lane = f.value(f"call {bits} @llvm.cttz.{bits}({bits} {lanes}, i1 0)")
-            self._fail(op, f.define(f"extractelement {indices}, {bits} {lane}"), size)
-
-    def _put(self, put: Put, point: Point, values: dict[Term, Vector]) -> None:
-        v, x = self.v, values[put.term]
-        address, offsets, mask = self._find(put.lookup, point, values)
-        if offsets and x.width == 1:
-            address, offsets = address + v.first(offsets) * x.dtype.bytes, None
-        if put.combine != "set":
-            logical = {"add": "bitwise_or", "mul": "bitwise_and"}
-            fn = logical[put.combine] if x.dtype is BOOL else put.combine
-            x = v.apply(fn, x.dtype, v.load(address, 1, x.dtype, x.width, mask), x)
-        if offsets:
-            v.scatter(address, offsets, x, mask)
-        else:
-            v.store(address, 1, x, mask)
-
-
-def _dimensions(nest: Nest) -> Sequence[Dimension]:
-    """A loop for each axis longer than 1, joining neighbours that every array has contiguous."""
-    pinned = {nest.folded, *(term.axis for term in nest.terms if isinstance(term, Position))}
-    arrays = [*nest.arrays(), *(array for array, _ in nest.prefetches)]
-    result: list[Dimension] = []
-    for axis, (size, valid) in enumerate(zip(nest.shape, nest.valid, strict=True)):
-        if size <= 1 and axis != nest.folded:
-            continue
-        if result and valid == size and pinned.isdisjoint((axis, result[-1].axis)):
-            outer = result[-1]
-            if all(array.strides[outer.axis] == array.strides[axis] * size for array in arrays):
-                result[-1] = Dimension(
-                    axis, outer.size * size, outer.valid * size, outer.shortest * size
-                )
-                continue
-        result.append(Dimension(axis, size, valid, max(scalars.bounds(valid)[0], 1)))
-    return result
 
 
 def _interleaved(nest: Nest, axis: int) -> list[list[Write]]:

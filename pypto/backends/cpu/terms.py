@@ -1,7 +1,5 @@
 """What a tile's work is lowered to: loop nests over terms, and calls of native routines."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -86,6 +84,12 @@ class Lookup(NamedTuple):
     indices: tuple[Index, ...]
     op: Op
 
+    def is_row(self, axis: int) -> bool:
+        """Whether neighbours along the nest's axis touch neighbouring elements."""
+        pairs = zip(self.indices, self.table.strides, strict=True)
+        moving = [(index.term, stride) for index, stride in pairs if axis in index.term.varies]
+        return len(moving) == 1 and isinstance(moving[0][0], Position) and moving[0][1] == 1
+
 
 @dataclass(frozen=True, eq=False)
 class Fetch(Term):
@@ -163,10 +167,13 @@ class Nest:
         yield from (term.array for term in self.terms if isinstance(term, Read))
         yield from (sink.array for sink in self.sinks if not isinstance(sink, Put))
 
+    def lookups(self) -> list[Lookup]:
+        return [x.lookup for x in (*self.terms, *self.sinks) if isinstance(x, Fetch | Put)]
+
     def rereads(self, bases: frozenset[Var]) -> bool:
         """Whether it scatters, or reads and writes the memory at one of these addresses."""
         read = [term.array for term in self.terms if isinstance(term, Read)]
-        read += (term.lookup.table for term in self.terms if isinstance(term, Fetch))
+        read += (lookup.table for lookup in self.lookups())
         bases &= scalars.variables(array.address for array in read)
         return any(
             isinstance(sink, Put) or bases & scalars.variables([sink.array.address])

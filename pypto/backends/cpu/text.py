@@ -4,8 +4,6 @@ Every integer and address is an IR `Scalar`. A function computes each one once, 
 scope that knows its variables.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -261,7 +259,9 @@ class Function:
                 self.leave(result)
 
     @contextmanager
-    def loop(self, start: Scalar, stop: Scalar, step: int = 1, opaque: bool = False) -> Iterator[Scalar]:
+    def loop(
+        self, start: Scalar, stop: Scalar, step: int = 1, opaque: bool = False
+    ) -> Iterator[Scalar]:
         """Counts upward. `stop + step` must not overflow.
 
         LLVM cannot follow an `opaque` counter, and so spends no time on the loop's addresses.

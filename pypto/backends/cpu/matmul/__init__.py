@@ -6,8 +6,6 @@
 Operands are row-major with strides in elements. `c` is FP32, or INT32 for INT8 operands.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -73,11 +71,12 @@ def gemm(
 
     if n <= FEW_COLUMNS and m > FEW_ROWS and k >= 4 * words.lanes:
         return swapped(4096, 1 if n == 1 else FEW_COLUMNS)
-    if b_transposed and m <= FEW_ROWS and k >= 4 * words.lanes:
+    if b_transposed and m <= FEW_ROWS and k >= max(4 * words.lanes, 16 * m):
         ahead = m > 1 or k * dtype.bytes < PAGE_BYTES
         return _dots(words, 1 if m == 1 else machine.registers // 8, a_transposed, ahead)
     # Streaming groups B's rows into words anew for every four rows of A.
-    if not b_transposed and (m <= 4 or (m <= FEW_ROWS // words.group and n * k > SMALL_OPERAND)):
+    streamed_rows = (FEW_ROWS if words.lanes == 16 else 12) // words.group
+    if not b_transposed and (m <= 4 or (m <= streamed_rows and n * k > SMALL_OPERAND)):
         wide = min(8, 64 // words.lanes, -(-n // words.lanes))
         return _streaming(words, *((1, wide) if m == 1 else (4, vectors)), a_transposed)
     if b_transposed and words.as_stored and m <= SWAPPED_ROWS and n >= 8 * m and k >= 256:
