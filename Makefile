@@ -17,7 +17,7 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not full"
 
 test-slow: $(READY)
-	$(BIN)/pip install --quiet -e '.[model,npu]' transformers==5.27.1
+	$(BIN)/pip install --quiet -e '.[model]' transformers==5.27.1
 	$(BIN)/python tests/npu/standins/toolchain.py
 	$(BIN)/pytest -n 2 --dist loadgroup -m full
 

@@ -1,7 +1,5 @@
 """Times the CPU back end against PyTorch, checks its values, and prints Markdown tables."""
 
-from __future__ import annotations
-
 import argparse
 import ctypes
 import platform

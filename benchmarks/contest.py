@@ -1,7 +1,5 @@
 """One kernel against its rivals: timed in turns, on the same threads and data."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Mapping

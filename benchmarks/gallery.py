@@ -1,7 +1,5 @@
 """The gallery's kernels at both their sizes, against the strongest torch code we know for each."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """The benchmark's groups of cases, and the targets that they are held to."""
 
-from __future__ import annotations
-
 import math
 import re
 import statistics

@@ -1,7 +1,5 @@
 """What the machine can do at best: copy bytes, and multiply and add."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import time

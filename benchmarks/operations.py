@@ -1,7 +1,5 @@
 """Every operation that torch also has, once, against eager torch."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Operations with nothing to fuse, where the aim is to lose nothing."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Results as Markdown."""
 
-from __future__ import annotations
-
 import math
 import platform
 from collections.abc import Iterable, Mapping

@@ -3,8 +3,6 @@
 Run it with `python -m benchmarks.tuning [--size small] [--reference] [NAME...]`.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from pypto_lab.gallery import EXAMPLES

@@ -1,7 +1,5 @@
 """How quickly the workbench follows a slider, in real JupyterLab: python -m benchmarks.workbench"""
 
-from __future__ import annotations
-
 import re
 import statistics
 import tempfile

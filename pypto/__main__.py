@@ -3,8 +3,6 @@
 `python -m pypto doctor` checks the setup for an Ascend card.
 """
 
-from __future__ import annotations
-
 import argparse
 import runpy
 import sys

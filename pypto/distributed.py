@@ -1,7 +1,5 @@
 """The multi-device operations. Each is refused by name: a kernel runs on one device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NoReturn
 

@@ -1,7 +1,5 @@
 """The few names that programs take from Huawei's native module."""
 
-from __future__ import annotations
-
 from pypto.language import ops
 from pypto.language.configuration import LogBaseType, TileL0Info, TileL1Info
 from pypto.language.ops import Element

@@ -3,8 +3,6 @@
 Names load on first use, so that the gallery and scripts do not pay for IPython and widgets.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 

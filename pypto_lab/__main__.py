@@ -1,7 +1,5 @@
 """`python -m pypto_lab`: a report of a saved run, and notebooks saved for regression tests."""
 
-from __future__ import annotations
-
 import argparse
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """Notebook cells: running their text, and closing their widgets when they run again."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import linecache

@@ -4,8 +4,6 @@ They are separate outputs because a front end that cannot find a widget shows no
 output. nbval compares the summary alone, as it ignores widgets and PNG pictures.
 """
 
-from __future__ import annotations
-
 import base64
 
 from IPython import get_ipython

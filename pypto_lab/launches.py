@@ -1,8 +1,7 @@
 """The launches of one cell: checked against a reference, and kept within a bound."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -36,7 +35,8 @@ class Reference(NamedTuple):
         """What differs, or None if the function does not take this kernel's arguments."""
         __tracebackhide__ = True
         function = self.find()
-        signature, tensors = inspect.signature(function), list(before.values())
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        tensors = list(before.values())
         named = {
             name: value for name, value in run.constants.items() if name in signature.parameters
         }

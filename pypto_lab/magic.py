@@ -1,7 +1,5 @@
 """The `%%pypto` cell magic."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from typing import Any

@@ -4,8 +4,6 @@ A PNG shows in untrusted notebooks and on GitHub, and nbval ignores it, so it ma
 times. WIDTH is also how workbench.css knows the picture, to hide it under a live widget.
 """
 
-from __future__ import annotations
-
 import colorsys
 import functools
 import io

@@ -1,7 +1,5 @@
 """Keeps a workbench up to date while its cell runs, at a pace that launches cannot raise."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import time

@@ -1,7 +1,5 @@
 """One self-contained HTML page of a Run: the workbench, with Python's answers stored in it."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import html

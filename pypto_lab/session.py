@@ -1,7 +1,5 @@
 """The state behind one workbench, and its answers to the browser. It knows nothing of widgets."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

@@ -1,7 +1,5 @@
 """The lines that a cell prints. They hold nothing that varies between machines or runs."""
 
-from __future__ import annotations
-
 from pypto.ir.errors import PyptoError
 from pypto.runs.run import Run
 from pypto_lab.session import Launch

@@ -1,7 +1,5 @@
 """`tune`, with a line of progress when it is called in a notebook."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from typing import Any

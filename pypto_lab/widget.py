@@ -1,7 +1,5 @@
 """The workbench as a Jupyter widget. Its state is tiny: the views ask for what they draw."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from typing import Any

@@ -1,7 +1,5 @@
 """What crosses to the browser: the scripts, and answers as JSON with arrays set apart."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import json

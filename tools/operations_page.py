@@ -1,7 +1,5 @@
 """Writes docs/operations.md from the docstrings: `python tools/operations_page.py`."""
 
-from __future__ import annotations
-
 import enum
 import importlib
 import inspect

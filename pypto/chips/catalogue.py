@@ -1,7 +1,5 @@
 """The built-in chips. Every figure is grouped under its source."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

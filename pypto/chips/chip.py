@@ -1,7 +1,5 @@
 """The figures that describe an Ascend chip."""
 
-from __future__ import annotations
-
 import dataclasses
 import difflib
 import math

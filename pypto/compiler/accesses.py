@@ -5,8 +5,6 @@ temporary. Windows and reshapes of memory become plain loads and stores. Those t
 not do inside a tile go through memory, and so become loads too.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict
@@ -162,12 +160,16 @@ def _as_load(op: Op, region: Region) -> Op | None:
         shifts = op.primitive.offsets
         offsets = tuple(a + b for a, b in zip(region.offsets, shifts, strict=True))
         left = (a - b for a, b in zip(region.extent, shifts, strict=True))
-        found = Region(region.view, offsets, tuple(map(scalars.clamp, left, result.valid)))
+        found = Region(
+            region.view, offsets, tuple(map(scalars.clamp, left, result.valid, strict=True))
+        )
     else:
         assert isinstance(op.primitive, prim.Reshape)
         found = _regroup(region, operand.shape, result.shape, op.primitive.kept)
         if found:
-            found = replace(found, extent=tuple(map(scalars.minimum, found.extent, result.valid)))
+            found = replace(
+                found, extent=tuple(map(scalars.minimum, found.extent, result.valid, strict=True))
+            )
     return Op(prim.Load(found), (), result, op.origin) if found else None
 
 

@@ -1,7 +1,5 @@
 """Stores the parts of a concat where they belong, without ever joining them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace

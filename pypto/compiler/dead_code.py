@@ -1,7 +1,5 @@
 """Removes whatever cannot affect an argument, a check or a probe."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What a target has to say about a plan's tiles."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Runs the passes, verifying and recording each."""
 
-from __future__ import annotations
-
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Groups ops into blocks, and passes values between blocks through temporaries."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Builds a result in the argument that it would be copied to, and drops the local buffer."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The compiler's result."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import NamedTuple

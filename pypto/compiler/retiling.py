@@ -1,7 +1,5 @@
 """Gives tile sites new shapes without tracing again."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ Each primitive *ties* axes of its values that must be cut alike, and keeps other
 axes form classes. The grid is the classes of the largest value that nothing keeps whole.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence

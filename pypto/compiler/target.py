@@ -1,7 +1,5 @@
 """The decisions that the passes leave to a target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Protocol
 

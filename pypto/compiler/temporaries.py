@@ -1,7 +1,5 @@
 """Passing a value through memory, for the passes that must."""
 
-from __future__ import annotations
-
 from pypto.ir import primitives as prim
 from pypto.ir.program import Alloc, Op
 from pypto.ir.source import Origin

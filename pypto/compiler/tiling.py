@@ -1,7 +1,5 @@
 """Rewrites each block for a single tile of its grid."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

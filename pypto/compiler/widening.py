@@ -5,8 +5,6 @@ axis that had them. That holds while each iteration's rows lie inside their tens
 loop takes whatever iterations are left.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from dataclasses import replace

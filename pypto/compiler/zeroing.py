@@ -1,7 +1,5 @@
 """Stops zeroing buffers that are overwritten whole before anything reads them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from pypto.ir import primitives as prim

@@ -1,7 +1,5 @@
 """Turns Python functions into Programs, and calls into launches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

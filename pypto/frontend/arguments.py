@@ -1,7 +1,5 @@
 """Turns the caller's tensors into buffers: which share memory, and which need a contiguous copy."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import os

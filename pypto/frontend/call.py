@@ -1,7 +1,5 @@
 """What the frontend hands over when a kernel is called."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple

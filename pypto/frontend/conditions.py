@@ -1,7 +1,5 @@
 """Checks that run at every launch, as straight-line Python: loops over lists cost microseconds."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from types import CodeType

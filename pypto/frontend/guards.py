@@ -1,7 +1,5 @@
 """Decides whether an earlier trace still holds: constants by value, and all else it could read."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
@@ -253,7 +251,10 @@ class Guards:
         if not isinstance(container, tuple):
             self._require(
                 "{}()",
-                lambda: len(now := parts()) == len(before) and all(map(operator.is_, now, before)),
+                lambda: (
+                    len(now := parts()) == len(before)
+                    and all(map(operator.is_, now, before, strict=True))
+                ),
             )
         for part in before:
             self._watch(part)

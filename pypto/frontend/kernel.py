@@ -1,7 +1,5 @@
 """`jit`: traces a kernel on its first call, and reuses the trace while all that it read holds."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Chooses a back end for a checked call, runs it, and records it if anyone listens."""
 
-from __future__ import annotations
-
 import math
 import os
 import warnings

@@ -1,8 +1,7 @@
 """A kernel's signature, and how its annotations meet the arguments of a call."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +19,9 @@ from pypto.language.tensor import Declaration, Tensor
 
 
 def _evaluated(annotation: Any, namespace: dict[str, Any], names: Mapping[str, Any]) -> Any:
-    """`from __future__ import annotations` leaves each as text."""
+    """An annotation is text if it is quoted, or names something undefined."""
+    if isinstance(annotation, ForwardRef):
+        annotation = annotation.__forward_arg__
     if not isinstance(annotation, str):
         return annotation
     try:
@@ -39,7 +40,8 @@ class Signature:
         self.tensors: dict[str, Declaration] = {}
         constants: list[inspect.Parameter] = []
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
-        for name, parameter in inspect.signature(function).parameters.items():
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        for name, parameter in signature.parameters.items():
             annotation = _evaluated(parameter.annotation, namespace, names)
             if annotation is Tensor:
                 annotation = Tensor()

@@ -1,7 +1,5 @@
 """The graph-building style: `with pypto.function(...)` records a program to be run later."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import itertools

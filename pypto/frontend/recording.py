@@ -1,7 +1,5 @@
 """Scopes that choose a back end or listen to launches. Each holds for its own thread alone."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar

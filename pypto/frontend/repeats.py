@@ -1,7 +1,5 @@
 """Launches a call again without binding its arguments, which costs more than a small kernel."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

@@ -4,8 +4,6 @@ The new code calls the helpers of `rewritten.py`, which do what Python would unl
 known only at run time.
 """
 
-from __future__ import annotations
-
 import ast
 import copy
 import weakref

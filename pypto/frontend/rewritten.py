@@ -1,7 +1,5 @@
 """What rewritten code calls. On ordinary Python values, each helper does what Python would."""
 
-from __future__ import annotations
-
 import builtins
 import functools
 import sys

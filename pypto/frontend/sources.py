@@ -1,6 +1,5 @@
 """Finds the source of a user's function, and checks that it is what Python compiled."""
 
-from __future__ import annotations
 import __future__
 
 import ast

@@ -1,7 +1,5 @@
 """One trace, from its parameters to a finished Program. Both kernel styles use it."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Element types."""
 
-from __future__ import annotations
-
 import enum
 
 import torch

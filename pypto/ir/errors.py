@@ -1,7 +1,5 @@
 """The exceptions users see. `pypto.error` exports them."""
 
-from __future__ import annotations
-
 import linecache
 
 from pypto.ir.source import Source

@@ -1,7 +1,5 @@
 """Runs a program or a plan op by op on torch: the oracle for every back end."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 

@@ -4,8 +4,6 @@ Unless a primitive says otherwise, each operand's valid box covers all that the 
 needs of it. The language inserts a `Window` where it cannot prove that.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Programs as text, with each line tied to the source it came from."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

@@ -4,8 +4,6 @@ Nothing defined inside a loop or branch is visible after it: whatever is carried
 buffer. So there are no phi nodes, and every dependency is an overlap of regions.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """What each computing primitive gives, as plain torch on the valid boxes of its operands."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Replaces the values, buffers and variables that statements refer to."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -5,8 +5,6 @@ can be evaluated anywhere; the program has a `Check` wherever that would be the 
 Equal expressions are the same object, and a constant is always a plain `int`.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -258,7 +256,7 @@ def minimum(a: Scalar, b: Scalar) -> Scalar:
         return a
     if at_least(a, b):
         return b
-    return _apply("min", _ordered(a, b), *map(min, bounds(a), bounds(b)))
+    return _apply("min", _ordered(a, b), *map(min, bounds(a), bounds(b), strict=True))
 
 
 def maximum(a: Scalar, b: Scalar) -> Scalar:
@@ -266,7 +264,7 @@ def maximum(a: Scalar, b: Scalar) -> Scalar:
         return a
     if at_least(b, a):
         return b
-    return _apply("max", _ordered(a, b), *map(max, bounds(a), bounds(b)))
+    return _apply("max", _ordered(a, b), *map(max, bounds(a), bounds(b), strict=True))
 
 
 def clamp(a: Scalar, limit: Scalar) -> Scalar:

@@ -1,7 +1,5 @@
 """Where an op came from, and the settings that were in force there."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What ops work on: immutable values, and regions of mutable buffers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -103,7 +101,7 @@ class Region:
     @staticmethod
     def clipped(view: View, offsets: Sequence[Scalar], wanted: Sequence[Scalar]) -> Region:
         room = (size - offset for size, offset in zip(view.shape, offsets, strict=True))
-        return Region(view, tuple(offsets), tuple(map(scalars.clamp, room, wanted)))
+        return Region(view, tuple(offsets), tuple(map(scalars.clamp, room, wanted, strict=True)))
 
     def scalars(self) -> Scalars:
         return self.view.scalars() + self.offsets + self.extent

@@ -1,7 +1,5 @@
 """Checks the structure that passes and back ends rely on. A failure is a bug in pypto."""
 
-from __future__ import annotations
-
 from pypto.ir import primitives as prim
 from pypto.ir.errors import PassError
 from pypto.ir.program import (

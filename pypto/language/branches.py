@@ -1,7 +1,5 @@
 """Run-time branches: each arm is traced from the same state, and their effects are then joined."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

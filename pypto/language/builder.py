@@ -1,7 +1,5 @@
 """Collects the statements of the program being traced."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import weakref
@@ -249,7 +247,9 @@ class Builder:
                 origin = (0,) * len(value.shape)
                 with self.at(inner):
                     self.op(prim.Store(Region(view, origin, value.valid)), (value,), None)
-                valid = tuple(map(scalars.clamp, self.visible(value.valid), value.shape))
+                valid = tuple(
+                    map(scalars.clamp, self.visible(value.valid), value.shape, strict=True)
+                )
                 loaded = Value(value.shape, value.dtype, valid, value.name)
                 self._escaped[value] = self.op(prim.Load(Region(view, origin, valid)), (), loaded)
         return self._escaped[value]

@@ -1,7 +1,5 @@
 """Tells the user's code from ours and from libraries', and finds the line that is running."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import sys

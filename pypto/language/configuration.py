@@ -1,7 +1,5 @@
 """Settings and records that change no result. They are stored so that programs can read them."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What a Tensor slot can hold, and how each kind is read and written."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import operator
@@ -143,7 +141,7 @@ def settle(contents: Contents, name: str) -> Value | Stored:
             whole = (scalars.div(view.buffer.bytes - view.start, view.dtype.bytes),)
             flat = View.dense(view.buffer, whole, view.dtype, view.start)
             view = reinterpret(flat, builder.visible(view.shape))
-        valid = tuple(map(scalars.clamp, builder.visible(contents.valid), view.shape))
+        valid = tuple(map(scalars.clamp, builder.visible(contents.valid), view.shape, strict=True))
         return replace(contents, view=view, valid=valid)
     with builder.at(builder.way_out(view.buffer)[0]):
         last = read(contents)
@@ -221,4 +219,6 @@ def blocks(shape: Scalars, valid: Scalars) -> Iterator[tuple[Scalars, list[int],
 
 def remaining(valid: Scalars, offsets: Sequence[Scalar], shape: Sequence[int]) -> Scalars:
     """The valid box of a window of `shape` at `offsets`."""
-    return tuple(map(scalars.clamp, map(operator.sub, valid, offsets), shape))
+    return tuple(
+        map(scalars.clamp, map(operator.sub, valid, offsets, strict=True), shape, strict=True)
+    )

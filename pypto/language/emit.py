@@ -3,8 +3,6 @@
 Public operations check their arguments and then compose these.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -82,7 +80,7 @@ def revalid(x: Value, valid: Sequence[Scalar]) -> Value:
 
 def cover(x: Value, needed: Sequence[Scalar]) -> Value:
     """`x`, valid at least as far as `needed`."""
-    return x if all(map(scalars.at_least, x.valid, needed)) else revalid(x, needed)
+    return x if all(map(scalars.at_least, x.valid, needed, strict=True)) else revalid(x, needed)
 
 
 def _cover_broadcast(x: Value, shape: Sequence[int], valid: Sequence[Scalar]) -> Value:

@@ -1,7 +1,5 @@
 """The enums of the core language. Those of single operations live beside them."""
 
-from __future__ import annotations
-
 import enum
 
 

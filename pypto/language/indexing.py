@@ -1,7 +1,5 @@
 """`t[key]` and `t[key] = v`."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from pypto.ir import scalars

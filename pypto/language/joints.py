@@ -4,8 +4,6 @@
 and the code after reads it.
 """
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -5,8 +5,6 @@ before it, that pass is thrown away and the body is entered again, with joints i
 until nothing new changes.
 """
 
-from __future__ import annotations
-
 import dis
 import inspect
 import itertools
@@ -15,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pypto.ir import scalars
 from pypto.ir.errors import ParserError
@@ -45,7 +43,6 @@ from pypto.language.symbolic import Condition, SymbolicScalar, SymInt, to_scalar
 from pypto.language.tensor import serials
 
 _MAX_PASSES = 16
-_T = TypeVar("_T")
 _NOT_A_FOR = (
     "A pypto.loop runs at launch, so only a plain `for` statement can iterate over it, not a "
     "comprehension, enumerate, zip or list. Use its index, or Python's range."
@@ -152,13 +149,13 @@ def _header(name: str | None, index_name: str | None, barrier: bool, parallel: b
     return Loop(index, 0, 0, 1, (), source, name or "", bool(barrier), bool(parallel))
 
 
-class _Indices(Generic[_T]):
+class _Indices[T]:
     """Only a `for` statement may iterate: anything else would take our passes for iterations."""
 
-    def __init__(self, passes: Callable[[], Iterator[_T]]) -> None:
+    def __init__(self, passes: Callable[[], Iterator[T]]) -> None:
         self._passes = passes
 
-    def __iter__(self) -> Iterator[_T]:
+    def __iter__(self) -> Iterator[T]:
         if _instructions(sys._getframe(1))[-1][0] not in ("GET_ITER", "GET_YIELD_FROM_ITER"):
             fail(_NOT_A_FOR, ParserError)
         return self._passes()
@@ -174,7 +171,7 @@ def _instructions(frame: FrameType) -> list[tuple[str, int]]:
 def _is_in_comprehension(frame: FrameType) -> bool:
     if frame.f_code.co_name.endswith(("comp>", "genexpr>")):
         return True
-    # From Python 3.12 on it has no frame: it saves its variables, and ends by adding an element.
+    # Most have no frame: they save their variables, and end by adding an element.
     steps = _instructions(frame)
     begun = sum(
         previous in ("LOAD_FAST_AND_CLEAR", "MAKE_CELL") and name == "SWAP"

@@ -1,7 +1,5 @@
 """The operations that read and write parts of tensors: view, assemble, move and reshape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The option families: their keys, defaults and legal values."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Tile shapes and options, in a stack of scopes: process, `options` block, kernel, loop, branch."""
 
-from __future__ import annotations
-
 import contextvars
 import copy
 import functools

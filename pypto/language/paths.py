@@ -4,8 +4,6 @@ Python's own `if` takes one side, so the loop body around it is entered once for
 of outcomes. The bodies agree up to the point where they part, and are merged into a tree.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

@@ -4,11 +4,7 @@ A *place* is anything the user can assign to: a local, global or closed-over var
 list or dict, an attribute of one of their objects or classes, or a Tensor's slot.
 """
 
-from __future__ import annotations
-
-import ctypes
 import operator
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -58,8 +54,6 @@ class Place:
             owner.hold(item)
         elif isinstance(owner, FrameType):
             owner.f_locals[key] = item
-            if sys.version_info < (3, 13):
-                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(owner), ctypes.c_int(0))
         elif isinstance(owner, CellType):
             owner.cell_contents = item
         elif not isinstance(owner, list | dict):

@@ -1,7 +1,5 @@
 """Which chip kernels are traced for."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 What they held before the loop is not needed in it, so an outer loop need not carry them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 from pypto.ir import primitives as prim

@@ -1,7 +1,5 @@
 """`SymbolicScalar`: the user's handle on a run-time integer."""
 
-from __future__ import annotations
-
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -244,7 +242,9 @@ def to_valid(items: Sequence[SymInt] | None, shape: tuple[int, ...]) -> Scalars 
     """A user's `valid_shape=`, clamped to the shape. None if it is None or empty."""
     if items is None or (isinstance(items, Sequence) and not items):
         return None
-    return tuple(map(scalars.clamp, to_scalars(items, "valid_shape", len(shape)), shape))
+    return tuple(
+        map(scalars.clamp, to_scalars(items, "valid_shape", len(shape)), shape, strict=True)
+    )
 
 
 def _comparable(item: SymInt, name: str) -> SymbolicScalar:

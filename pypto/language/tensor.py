@@ -1,11 +1,9 @@
 """`Tensor`: a slot that holds a value or names memory, and also a parameter's annotation."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -19,9 +17,6 @@ from pypto.language.contents import Contents, Declared, Stored, Unusable
 from pypto.language.enums import CachePolicy, StatusType, TileOpFormat
 from pypto.language.symbolic import SymbolicScalar, SymInt, public, to_scalar
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
 serials = itertools.count()
 
 
@@ -33,12 +28,12 @@ class Declaration(NamedTuple):
     format: TileOpFormat | None
 
 
-def operation(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def operation[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Marks a public operation: the primitives it builds carry its name and the user's line."""
     name = function.__name__.strip("_") if function.__name__[0] == "_" else function.__name__
 
     @functools.wraps(function)
-    def named(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def named(*args: P.args, **kwargs: P.kwargs) -> R:
         builder = current()
         if builder.operation:
             return function(*args, **kwargs)

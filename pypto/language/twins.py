@@ -4,8 +4,6 @@ A name that a loop or branch rebinds gets a tensor of its own. It is a *twin* of
 Python could have left there. A write to one cannot reach its twins, so it makes them unusable.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING

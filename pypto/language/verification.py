@@ -3,8 +3,6 @@
 These act only under `verify_options={"enable_pass_verify": True}`, and otherwise cost nothing.
 """
 
-from __future__ import annotations
-
 import string
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Changes to tiles and options, each simulated before it is offered."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math

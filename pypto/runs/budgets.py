@@ -1,7 +1,5 @@
 """Limits on a Run's figures, for regression tests."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 

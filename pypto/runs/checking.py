@@ -1,7 +1,5 @@
 """Compares the tensors that a kernel left with the expected ones."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Where the time of a run goes, as plain records."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What a Run keeps of a launch's arguments."""
 
-from __future__ import annotations
-
 import weakref
 from dataclasses import dataclass
 

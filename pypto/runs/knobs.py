@@ -1,7 +1,5 @@
 """The ints inside a kernel's non-tensor arguments, addressed by paths such as `config.tile[1]`."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import enum

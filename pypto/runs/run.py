@@ -1,7 +1,5 @@
 """The record of one launch: the only thing that views, files and tests consume."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Tile shapes as users write them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,7 +16,7 @@ def tile_shape(site: TileSite, given: Any) -> TileShape:
     try:
         if shape := source.tile_shape(site.unit, given):
             return shape
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     example = "([128, 128], [64, 256], [128, 128])" if site.unit == "cube" else "(64, 128)"
     message = f"{given!r} is not a {site.unit} tile shape. Give positive ints, such as {example}."

@@ -1,7 +1,5 @@
 """The kernel's own text, edited to set the tiles that a Run has."""
 
-from __future__ import annotations
-
 import ast
 import textwrap
 from collections.abc import Iterator, Mapping

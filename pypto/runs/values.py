@@ -1,7 +1,5 @@
 """Computes a launch's values again, with the interpreter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -1,7 +1,5 @@
 """The memory that tasks touch, as boxes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,12 +1,11 @@
 """Small NumPy idioms for ragged data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Bools = NDArray[np.bool]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 

@@ -1,7 +1,5 @@
 """Builds the topology of one launch from a plan and its inputs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace

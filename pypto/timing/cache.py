@@ -4,8 +4,6 @@ Arguments start in memory and end there. A second touch hits by how much other d
 between, which follows from all the reuse times by Denning's working-set formula.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple

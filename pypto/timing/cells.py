@@ -1,7 +1,5 @@
 """Cuts a buffer into cells, so that overlaps are found by sorting and never pair by pair."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

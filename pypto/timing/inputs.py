@@ -1,7 +1,5 @@
 """The data that a topology depends on: scalars read from tensors, and indices."""
 
-from __future__ import annotations
-
 import functools
 import weakref
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Unrolls a plan's control flow, a whole loop level at a time."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The pass options that hand several tiles to a core as one dispatch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple

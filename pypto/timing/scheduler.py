@@ -5,8 +5,6 @@ it runs it has an equal share of the memory system, and it ends when both its co
 have done their work.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from heapq import heappop, heappush, heapreplace
@@ -15,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pypto.chips import Chip
-from pypto.timing.arrays import Floats, Ints, offsets
+from pypto.timing.arrays import Bools, Floats, Ints, offsets
 
 
 class Dispatches(NamedTuple):
@@ -34,7 +32,7 @@ class Dispatches(NamedTuple):
 class Batches(NamedTuple):
     build: Floats
     """The time to stitch each."""
-    needs_results: Ints
+    needs_results: Bools
     """Whether stitching itself must wait for the batch before."""
 
 

@@ -1,7 +1,5 @@
 """Estimates a launch's timeline on an Ascend chip."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -189,8 +187,8 @@ class _Model:
         if self.merged:
             # Merged tasks run back to back, and share their dispatch's time equally.
             order = np.argsort(self.dispatch, kind="stable")
-            position = np.empty(tasks)
-            position[order] = np.arange(tasks) - np.searchsorted(*[self.dispatch[order]] * 2)
+            position, ordered = np.empty(tasks), self.dispatch[order]
+            position[order] = np.arange(tasks) - np.searchsorted(ordered, ordered)
             size = np.bincount(self.dispatch)[self.dispatch]
             begin, finish = start[self.dispatch], end[self.dispatch]
             start = begin + (finish - begin) * (position / size)

@@ -1,7 +1,5 @@
 """Finds the part of a program that some scalars or indices depend on."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Spans of time on lanes: measured, estimated or loaded."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """The tasks of one launch and their dependencies, as NumPy columns."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

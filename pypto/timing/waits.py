@@ -1,7 +1,5 @@
 """What each span of a timeline waited for: the critical path, and why cores stood idle."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What each task asks of its core's pipes, in cycles, with all its data in L2."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Registers the device with torch, through its hook for back ends written in Python."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from types import ModuleType

@@ -1,7 +1,5 @@
 """The `torch_npu` functions that tests compute expected values with, as torch expressions."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Graph capture: inside `torch.npu.graph`, work is recorded and runs only on `replay`."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Callable, Iterator

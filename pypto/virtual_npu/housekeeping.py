@@ -1,7 +1,5 @@
 """The contents of `torch.npu`. Work finishes before a call returns, so nothing ever waits."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import threading

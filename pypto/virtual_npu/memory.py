@@ -1,7 +1,5 @@
 """Device memory: the layout each allocation claims, and the count of bytes in use."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass
 

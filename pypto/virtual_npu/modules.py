@@ -1,7 +1,5 @@
 """The stand-in `torch_npu` and `torch.npu` modules."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What a program has chosen of the device so far."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass

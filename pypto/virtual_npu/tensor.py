@@ -1,7 +1,5 @@
 """Tensors that report an `npu` device and run every torch operation on a CPU twin."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

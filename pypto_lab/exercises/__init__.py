@@ -1,7 +1,5 @@
 """The exercises of the course: `check` marks an answer, `solution` shows ours."""
 
-from __future__ import annotations
-
 import inspect
 
 from IPython import get_ipython

@@ -1,7 +1,5 @@
 """The twelve exercises: their inputs, expected results and hints."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,10 +1,9 @@
 """What an exercise is, and how an answer is marked."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import textwrap
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,7 +77,9 @@ class Exercise:
     def _require_parameters(self, kernel: object) -> None:
         wanted = inspect.signature(self.reference).parameters
         if isinstance(kernel, JitCallableWrapper):
-            found = inspect.signature(kernel).parameters.values()
+            found = inspect.signature(
+                kernel, annotation_format=Format.FORWARDREF
+            ).parameters.values()
             if sum(parameter.default is parameter.empty for parameter in found) == len(wanted):
                 return
         raise FeError(

@@ -1,7 +1,5 @@
 """What tests, benchmarks and notebooks need to know of a gallery kernel."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence

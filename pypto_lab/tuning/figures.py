@@ -1,7 +1,5 @@
 """A sweep's charts, as plain Plotly JSON. A point's `customdata` is its place in `candidates`."""
 
-from __future__ import annotations
-
 import html
 import math
 import textwrap

@@ -1,7 +1,5 @@
 """Chooses which point of a space to try next."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math
@@ -84,7 +82,8 @@ class Search:
 
     def _cost(self, points: Sequence[Point]) -> np.ndarray:
         pairs = zip(self._tasks, np.transpose(points), strict=True)
-        return np.log2(np.maximum(sum(tasks[column] for tasks, column in pairs), _FEW_TASKS))
+        total = np.sum([tasks[column] for tasks, column in pairs], axis=0)
+        return np.log2(np.maximum(total, _FEW_TASKS))
 
     def _located(self, points: Sequence[Point]) -> list[np.ndarray]:
         pairs = zip(self._coordinates, np.transpose(points), strict=True)

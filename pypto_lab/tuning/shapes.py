@@ -1,7 +1,5 @@
 """The tile shapes worth trying at a site, from its operands and the chip's buffers."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter
@@ -68,7 +66,8 @@ def vector_shapes(sites: Sequence[TileSite], runs: Mapping[Block, int], chip: Ch
         sizes: sum(count * _tiles(shape, sizes) for shape, count in grids.items())
         for sizes in itertools.product(*axes)
         if all(
-            math.prod(map(min, shape, sizes)) * width <= chip.ub_bytes for shape, width in operands
+            math.prod(map(min, shape, sizes, strict=False)) * width <= chip.ub_bytes
+            for shape, width in operands
         )
     }
     return _not_too_fine(tasks, chip.vector_cores)

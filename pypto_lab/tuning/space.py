@@ -1,7 +1,5 @@
 """What a sweep may change: dimensions, each a list of settings for some sites or knobs."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

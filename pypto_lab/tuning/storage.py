@@ -1,7 +1,5 @@
 """Sweeps on disk, in the container that Runs use."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

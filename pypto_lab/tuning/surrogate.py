@@ -1,7 +1,5 @@
 """Guesses the latency of untried points from the tried ones."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

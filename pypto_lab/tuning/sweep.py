@@ -1,7 +1,5 @@
 """The results of tuning."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Times and checks one candidate, in this process or in an executor's."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import statistics

@@ -1,7 +1,5 @@
 """Runs a sweep."""
 
-from __future__ import annotations
-
 import concurrent.futures as futures
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """What every view knows of a block."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 

@@ -1,7 +1,5 @@
 """The difference between two runs, by source line."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 import numpy as np

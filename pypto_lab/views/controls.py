@@ -1,7 +1,5 @@
 """The sliders of a run, and the run that results from turning one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The task graph folded to its blocks, in rows inside the frames of their loops."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The region of each tensor that each task of a block touches."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The values of any tensor of a block, computed again from the inputs that the Run kept."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Sequence

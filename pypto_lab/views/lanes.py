@@ -1,7 +1,5 @@
 """Timelines, sorted by lane and time so that the swimlane can search them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,9 +39,10 @@ def pipes(run: Run, lane: int) -> list[Json]:
     found = timing.pipe_spans(spans, spans.task[(spans.lane == lane) & (spans.count > 0)])
     described = []
     for index in np.unique(found.pipe):
-        task, pipe, start, end = (column[found.pipe == index] for column in found)
-        columns = {"end": end, "task": task, "block": run.topology.block[task]}
-        described.append({"name": timing.PIPES[index], **_by_lane(1, pipe * 0, start, **columns)})
+        own = found.pipe == index
+        task, start = found.task[own], found.start[own]
+        columns = {"end": found.end[own], "task": task, "block": run.topology.block[task]}
+        described.append({"name": timing.PIPES[index], **_by_lane(1, task * 0, start, **columns)})
     return described
 
 

@@ -1,7 +1,5 @@
 """The kernel at each stage of its compilation, as rows linked to ops, blocks and source lines."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator, Sequence
 

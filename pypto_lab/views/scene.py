@@ -1,7 +1,5 @@
 """All that the views need to draw a run at first. They ask for the rest when it is opened."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from pypto.ir.errors import PyptoRtError

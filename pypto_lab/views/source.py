@@ -1,7 +1,5 @@
 """The user's code, cut down to the functions that the kernel traced."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import os
@@ -73,7 +71,7 @@ def _definitions(text: str) -> list[range]:
     """The lines of each function, innermost first, and then of each top-level statement."""
     try:
         module = ast.parse(text)
-    except (SyntaxError, ValueError):  # A loaded run can hold any text.
+    except SyntaxError, ValueError:  # A loaded run can hold any text.
         return []
 
     def lines(node: ast.stmt) -> range:

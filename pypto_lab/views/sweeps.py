@@ -1,7 +1,5 @@
 """A tuning sweep's progress and ranking."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pypto_lab.views import Json

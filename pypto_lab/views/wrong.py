@@ -1,7 +1,5 @@
 """Leads from the elements that failed a check to the tile, task and line that wrote them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

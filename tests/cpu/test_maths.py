@@ -156,9 +156,6 @@ def check_all(dtypes, width, machine):
     code = machines.compile_text(module_text(cases, width, machine), machine)
     for number, (fn, operands, result) in enumerate(cases):
         inputs = list(samples(operands))
-        if result is UINT64 and fn in ("abs", "fmod", "floor_divide", "gcd"):
-            # Torch has these for signed numbers only.
-            inputs = [(x.long() & 2**63 - 1).to(x.dtype) for x in inputs]
         check(fn, inputs, result, run(code, number, inputs, result))
 
 

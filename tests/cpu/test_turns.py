@@ -49,7 +49,7 @@ def test_any_number_of_threads_gives_the_same_bits(threads):
     before = regions_so_far()
     for _ in range(10):
         moving_average(*(found := arguments(40 * STEP)))
-        assert all(map(torch.equal, found, expected))
+        assert all(map(torch.equal, found, expected, strict=True))
     assert regions_so_far() - before == 10
 
 

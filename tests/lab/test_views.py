@@ -81,7 +81,7 @@ def test_tiles_cover_each_element_once(shape):
     grid = session.grid(0, operand(session, "out"))
     touched = np.zeros(grid["shape"], int)
     for offsets, extent in zip(grid["offsets"], grid["extent"], strict=True):
-        touched[tuple(map(slice, offsets, offsets + extent))] += 1
+        touched[tuple(map(slice, offsets, offsets + extent, strict=True))] += 1
     assert touched.size == x.numel() and (touched == 1).all()
 
 

@@ -152,14 +152,35 @@ def test_python_that_would_see_only_one_iteration_is_refused(start, step, messag
         repeat(torch.ones(3))
 
 
-def test_annotations_may_be_text(run):
+def test_annotations_may_be_text_or_name_what_only_type_checkers_import(run):
     @pypto.jit
-    def scale(x: "ROWS", out: "pypto.Tensor()", factor: "Unknown" = 2.0):  # noqa: F821
+    def scale(x: "ROWS", out: pypto.Tensor(), factor: Unknown = 2.0):  # noqa: F821, UP037
         out[:] = x[0:2] * factor
 
     out = torch.zeros(2, 3)
     run(scale, torch.ones(5, 3), out)
     assert (out == 2).all()
+
+
+def test_an_undefined_name_in_a_tensor_annotation_is_an_error_at_once():
+    with pytest.raises(NameError, match="WIDTH"):
+
+        @pypto.jit
+        def clear(x: pypto.Tensor([2, WIDTH], pypto.DT_FP32)):  # noqa: F821
+            pass
+
+
+def test_annotations_are_read_where_the_kernel_is_defined(run):
+    kernels = []
+    for width in (3, 5):
+
+        @pypto.jit
+        def double(x: pypto.Tensor([2, width], pypto.DT_FP32)):
+            x[:] = x * 2
+
+        kernels.append(double)
+    run(kernels[0], x := torch.ones(2, 3))
+    assert (x == 2).all()
 
 
 def test_is_none_cannot_tell_iterations_apart():

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -14,6 +16,14 @@ def private_state(monkeypatch, tmp_path):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         yield
+
+
+@pytest.fixture(autouse=True)
+def ptoas_on_path(request, monkeypatch, tmp_path_factory):
+    if request.node.get_closest_marker("full"):
+        folder = tmp_path_factory.mktemp("bin")
+        (folder / "ptoas").symlink_to(toolchain.ptoas())
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
 @pytest.fixture(params=["DAV_2201", "DAV_3510"])

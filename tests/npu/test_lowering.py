@@ -1,6 +1,5 @@
 """What needs no tool: PTO text for every operation, the refusals, and the launches."""
 
-import importlib.metadata
 import itertools
 import re
 
@@ -196,14 +195,11 @@ def test_names_from_the_users_code_stay_inside_identifiers():
     assert text.isascii() and len(defined) == len(set(defined))
 
 
-def test_without_ptoas_the_listing_has_pto_and_says_what_to_install(monkeypatch):
-    def absent(name):
-        raise importlib.metadata.PackageNotFoundError(name)
-
-    monkeypatch.setattr(importlib.metadata, "version", absent)
+def test_without_ptoas_the_listing_has_pto_and_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
     shown = npu.listings(planned(kernels.double, torch.ones(8, 8), torch.ones(8, 8))[0])
     assert "pto.tmuls" in shown["PTO"]
-    assert shown["C++"].startswith("// ptoas is not installed") and "pip install" in shown["C++"]
+    assert shown["C++"].startswith("// ptoas is not installed") and "ptoas==0.80" in shown["C++"]
 
 
 def test_a_launch_takes_every_ready_task_of_its_block():

@@ -1,6 +1,5 @@
 """The build cache and the messages for missing tools, with a shell script for a compiler."""
 
-import importlib.metadata
 import os
 import signal
 import subprocess
@@ -121,8 +120,7 @@ def bare(monkeypatch, tmp_path):
     """A machine with none of the tools."""
     if npu.has_card():
         pytest.skip("this machine has a card")
-    version = importlib.metadata.version
-    monkeypatch.setattr(importlib.metadata, "version", lambda n: version(n.replace("ptoas", "_")))
+    monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path / "nowhere"))
     monkeypatch.delenv("PTO_TILE_LIB_CODE_PATH", raising=False)
 
@@ -132,7 +130,7 @@ def test_one_message_names_all_that_is_missing(bare):
     with pytest.raises(PyptoRtError) as raised, pypto.backend("npu"):
         kernels.double(torch.ones(8, 8), out)
     assert out.eq(1).all()
-    for advice in ("Install the torch_npu", "pip install ptoas==0.80", "Install Huawei's CANN"):
+    for advice in ("Install the torch_npu", "ptoas==0.80", "Install Huawei's CANN"):
         assert str(raised.value).count(advice) == 1
 
 
@@ -146,10 +144,11 @@ def test_a_partial_installation_names_the_missing_part(home, path, message):
 
 
 @pytest.mark.parametrize("version", ["0.79", "0.81", "0.80rc1"])
-def test_another_release_of_ptoas_is_refused(monkeypatch, version):
-    monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
-    monkeypatch.setattr(tools.shutil, "which", lambda name, path: name)
-    with pytest.raises(tools.Missing, match=f"ptoas is {version}.*pip install ptoas==0.80"):
+def test_another_release_of_ptoas_is_refused(monkeypatch, tmp_path, version):
+    (tmp_path / "ptoas").write_text(f"#!/bin/sh\necho ptoas {version}\n")
+    (tmp_path / "ptoas").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(tools.Missing, match=f"ptoas is {version}, .*install .*ptoas==0.80"):
         tools.find_ptoas()
 
 

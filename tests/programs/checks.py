@@ -43,7 +43,7 @@ def _stage(name):
     """Names the stage in whatever goes wrong inside."""
     try:
         yield
-    except (Skipped, Disagreement):
+    except Skipped, Disagreement:
         raise
     except Exception as error:
         raise Disagreement(name, type(error).__name__, error) from error

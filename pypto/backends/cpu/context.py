@@ -4,8 +4,6 @@ A context is a header and one worker record per thread. Every native function ta
 returns a `Status`. Offsets count 64-bit words.
 """
 
-from __future__ import annotations
-
 import ctypes
 import enum
 import functools

@@ -1,7 +1,5 @@
 """Emits a whole kernel: its loops, branches, scalars and local memory, around calls of blocks."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """Which loops have independent iterations, as far as can be told before a launch."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Iterator

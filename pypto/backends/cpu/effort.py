@@ -1,7 +1,5 @@
 """Rough costs. They decide what to recompute and what is worth a second thread, never a value."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from pypto.backends.cpu import machine

@@ -1,7 +1,5 @@
 """A compiled kernel, and its launches."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import gc

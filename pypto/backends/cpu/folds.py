@@ -1,7 +1,5 @@
 """The running state of a reduction or scan, a vector of partial results."""
 
-from __future__ import annotations
-
 import math
 
 from pypto.backends.cpu.lanes import Vector, Vectors

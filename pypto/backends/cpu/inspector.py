@@ -5,8 +5,6 @@ that it can collapse, with the regions that each would touch, and runs them on a
 two conflict. At any doubt it declines, having changed nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pypto.backends.cpu import effort, loops, runtime
@@ -173,7 +171,7 @@ class Inspector:
                 extent = scalars.bounds(extent)[1]
             lows.append(scalars.clamp(offset, size))
             highs.append(lows[-1] + scalars.clamp(extent, size - lows[-1]))
-        with f.when(scalars.all_of(map(scalars.less, lows, highs))):
+        with f.when(scalars.all_of(map(scalars.less, lows, highs, strict=True))):
             first = self.unit.element(view, lows)
             end = self.unit.element(view, [high - 1 for high in highs]) + view.dtype.bytes
             bounds = [bound for pair in zip(lows, highs, strict=True) for bound in pair]

@@ -4,8 +4,6 @@ Python runs a signal's handler only between bytecodes, but it writes the signal'
 wakeup descriptor at once. A thread waits on that, and sets the launch's cancel flag.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

@@ -1,7 +1,5 @@
 """The arithmetic of a program's loops, safe for any bounds."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The processors that code is generated for, and the way from LLVM text to callable addresses."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """The times that a launch recorded."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The way back into Python for `Probe` statements."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Facts and rewrites that let a tile leave its data where it is."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Size-generic native routines that blocks call: a small builder, and their life in the process."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence

@@ -3,8 +3,6 @@
 They come in groups, each compiled when a kernel first needs it.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import inspect

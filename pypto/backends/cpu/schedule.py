@@ -5,8 +5,6 @@ Loads, layouts, windows and reshapes only describe a home. An expression gets on
 needs it in memory, or when it costs more to compute again than to keep.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -195,7 +193,7 @@ class Schedule:
         covered = scalars.all_of(1 - scalars.less(have, need) for have, need in pairs)
         if covered != 1:
             padded = self.allocate(value.shape, value.dtype)
-            extent = tuple(map(scalars.minimum, extent, value.valid))
+            extent = tuple(map(scalars.minimum, extent, value.valid, strict=True))
             pad = Pad(padded, source, value.valid, extent, covered)
             if ready < 0:  # Out of the way, so that it keeps no two nests apart.
                 self._first_steps.append(pad)
@@ -212,7 +210,7 @@ class Schedule:
     def _lower_window(self, op: Op, offsets: Scalars) -> None:
         value, (operand,) = op.value, op.operands
         room = (size - at for size, at in zip(operand.valid, offsets, strict=True))
-        extent = tuple(map(scalars.clamp, room, value.valid))
+        extent = tuple(map(scalars.clamp, room, value.valid, strict=True))
         producer = self._producers[operand]
         if (
             operand in self._homes

@@ -3,8 +3,6 @@
 The parts do not depend on the number of threads, so neither do the results.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

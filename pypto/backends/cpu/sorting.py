@@ -6,8 +6,6 @@ Elements become unsigned keys that ascend in the wanted order. If `k` is small, 
 discards most of them. Few keys are then ranked by counting, and many are sorted by radix.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 

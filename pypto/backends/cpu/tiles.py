@@ -1,7 +1,5 @@
 """Emits the function that runs one tile of a block."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 

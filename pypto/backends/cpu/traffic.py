@@ -5,8 +5,6 @@ around what is being touched. So the busiest nest asks for the tile's output and
 input. An output that no cache could hold is written past the caches instead.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 

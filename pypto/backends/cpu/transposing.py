@@ -3,8 +3,6 @@
 void transpose(i64 rows, i64 columns, ptr source, i64 source_stride, ptr target, i64 target_stride)
 """
 
-from __future__ import annotations
-
 import functools
 
 from pypto.backends.cpu.machine import Machine

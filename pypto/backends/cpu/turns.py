@@ -4,8 +4,6 @@ Iterations start in order, and each waits for the one before it only around the 
 touch what is carried. So results are exactly those of one thread.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

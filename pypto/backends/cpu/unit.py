@@ -1,7 +1,5 @@
 """What all the functions of one kernel share while they are written."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Runs the Ascend Plan on a card: PTO text, through ptoas and bisheng, onto torch_npu's stream."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch

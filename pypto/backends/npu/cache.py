@@ -1,7 +1,5 @@
 """Files built once and kept on disk, safely among processes."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

@@ -4,8 +4,6 @@ L0 tiles are always whole, since the matrix unit infers their layout from their 
 is zeros in L1, and only the valid part of a product is stored.
 """
 
-from __future__ import annotations
-
 import contextlib
 from typing import NamedTuple
 
@@ -212,7 +210,7 @@ class _Product:
         writer.work = smallest(valid)
         with contextlib.ExitStack() as loops:
             steps = (*[1] * (len(valid) - 2), m, n)
-            position = tuple(map(loops.enter_context, map(writer.loop, valid, steps)))
+            position = tuple(map(loops.enter_context, map(writer.loop, valid, steps, strict=True)))
             part = (
                 scalars.minimum(valid[-2] - position[-2], m),
                 scalars.minimum(valid[-1] - position[-1], n),

@@ -1,7 +1,5 @@
 """The card, through torch_npu. Everything that this back end asks of it is here."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Lowers `Elementwise` to the vector unit, or what that lacks to the core's scalar unit."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 

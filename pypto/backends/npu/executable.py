@@ -1,7 +1,5 @@
 """A program built for a card: its launches, and their measurement."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """From a Plan to PTO text: a kernel for each block, and a module for each kind of core."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The FP32 functions that the vector unit lacks, composed from those it has."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Lowers the primitives that work along an axis: reductions, scans and sorts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

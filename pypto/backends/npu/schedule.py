@@ -1,7 +1,5 @@
 """Groups a launch's tasks into kernel launches, and gives its temporaries room."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
@@ -76,7 +74,7 @@ def make_schedule(topology: Topology, kernels: Sequence[Kernel]) -> Schedule:
             table[row_of[instances.tasks[working]] + column] = found[working]
 
     columns = (x.tolist() for x in (block[firsts], firsts, counts, rows[firsts]))
-    launches = tuple(map(Launch, *columns, recycles))
+    launches = tuple(map(Launch, *columns, recycles, strict=True))
     return Schedule(launches, order, table, workspace.kept_bytes, workspace.bytes)
 
 

@@ -4,8 +4,6 @@ PTO tiles have two axes and a block's values up to five. A slab picks one positi
 two at most, along which it takes a `Span`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Finds the results that hang on a near tie: a float that a card may round the other way."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 from collections.abc import Iterator

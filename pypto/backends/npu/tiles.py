@@ -3,8 +3,6 @@
 Arithmetic is done in FP32 and INT32, which both chips have. Every other type is widened first.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import struct

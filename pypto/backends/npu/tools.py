@@ -1,17 +1,13 @@
 """Finds and runs ptoas and bisheng."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
-import importlib.metadata
 import os
 import re
 import shlex
 import shutil
 import subprocess
-import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -68,14 +64,11 @@ class Found(NamedTuple):
 
 
 def find_ptoas() -> Found:
-    advice = f'Install it with `pip install ptoas=={PTOAS_VERSION}`, which is the "npu" extra.'
-    places = os.pathsep.join((sysconfig.get_path("scripts"), *os.get_exec_path()))
-    try:
-        version = importlib.metadata.version("ptoas")
-    except importlib.metadata.PackageNotFoundError:
-        version = None
-    if version is None or not (path := shutil.which("ptoas", path=places)):
+    # It has no build for our Python, so it lives in an environment of its own.
+    advice = f"Put it on PATH with `uv tool install --python 3.12 ptoas=={PTOAS_VERSION}`."
+    if not (path := shutil.which("ptoas")):
         raise Missing(f"ptoas is not installed. {advice}")
+    version = _version_of(path, Path(path).stat().st_mtime_ns).removeprefix("ptoas ")
     # Its input language and its sync checks change between releases.
     if version != PTOAS_VERSION:
         raise Missing(f"ptoas is {version}, and the code is written for {PTOAS_VERSION}. {advice}")

@@ -7,11 +7,8 @@ A slab may reach outside the valid box. What is computed there is never stored, 
 global memory guards itself.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import torch
 
@@ -39,8 +36,6 @@ from pypto.ir.errors import PassError
 from pypto.ir.program import Block, Op, reads, writes
 from pypto.ir.scalars import Expr, Scalar, Var
 from pypto.ir.values import Region, Scalars, Value, View
-
-T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -76,7 +71,7 @@ class Values:
             count = scalars.maximum(scalars.minimum(valid - offset, capacity), 1)
             yield Span(role, offset, count, capacity) if role else offset
 
-    def _once(self, form: str, value: Value, slab: Slab, make: Callable[[], T]) -> T:
+    def _once[T](self, form: str, value: Value, slab: Slab, make: Callable[[], T]) -> T:
         given = [s for x in slab for s in (x[1:3] if isinstance(x, Span) else (x,))]
         with lowering(self.producers[value]):
             return self.writer.once((form, value, slab), given, make)
@@ -179,14 +174,14 @@ class Values:
         if fn == "where" and not needs_scalar_unit(given):
             mask = self._computed(op.operands[0], slabs[0])
             if isinstance(mask, Mask) and spans_of(mask.bits) == spans(slab):
-                a, b = map(self.wide, op.operands[1:], slabs[1:])
+                a, b = map(self.wide, op.operands[1:], slabs[1:], strict=True)
                 return self._rounded(mask.choose(a, b, wide_type(given)), value)
-        operands = list(map(self.wide, op.operands, slabs))
+        operands = list(map(self.wide, op.operands, slabs, strict=True))
         return self._rounded(elementwise.lower(self.core, fn, operands, given, value.dtype), value)
 
     def _grown(self, source: Value, value: Value, slab: Slab) -> Operand | Mask:
         """The source in another valid box, with zeros where that is larger."""
-        if all(map(scalars.at_least, source.valid, value.valid)):
+        if all(map(scalars.at_least, source.valid, value.valid, strict=True)):
             return self._computed(source, slab)
         core, dtype, parts = self.core, wide_type(value.dtype), within(slab, source.valid)
         x = core.expand(self.wide(source, slab), dtype, *spans(slab))
@@ -205,7 +200,7 @@ class Values:
         core = self.core
         rows, columns = spans(slab)
         parts = within(slab, region.extent)
-        padded = not all(map(scalars.at_least, region.extent, value.valid))
+        padded = not all(map(scalars.at_least, region.extent, value.valid, strict=True))
         across, down = strides_along(slab, region.view)
         if across != 1 and rows and columns and down == 1 and value.dtype.bytes <= 4:
             other = tuple(x.turned() if isinstance(x, Span) else x for x in slab)

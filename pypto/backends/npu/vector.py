@@ -1,7 +1,5 @@
 """Lowers a vector block: loops that cover each of its writes in slabs that fit the buffer."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 

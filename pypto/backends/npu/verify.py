@@ -1,7 +1,5 @@
 """Compares what a card computed with a reference."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch

@@ -1,21 +1,17 @@
 """Writes the body of one PTO function: nested scopes, scalars, and addresses in global memory."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from pypto.chips import Chip
 from pypto.ir import dtypes, scalars
 from pypto.ir.dtypes import DataType
 from pypto.ir.scalars import Apply, Scalar, Sum, Var
 from pypto.ir.values import Buffer, View
-
-T = TypeVar("T")
 
 # What a launch provides besides the program's buffers: the table of its tasks, room for their
 # time stamps, room for a bad index, and as many zeros as L1 holds.
@@ -187,14 +183,14 @@ class Writer:
         if not scope.dead:
             self._scopes[-1].items.append(scope)
 
-    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remember[T](self, key: Hashable, make: Callable[[], T]) -> T:
         for scope in reversed(self._scopes):
             if key in scope.memo:
                 return scope.memo[key]
         result = self._scopes[-1].memo[key] = make()
         return result
 
-    def once(
+    def once[T](
         self, key: Hashable, given: Iterable[Scalar], make: Callable[[], T], floor: int = 1
     ) -> T:
         """`remember`, in the outermost scope that knows the `given` scalars, the task's at most."""

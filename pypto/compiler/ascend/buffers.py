@@ -1,7 +1,5 @@
 """What one task needs of a core's own buffers."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

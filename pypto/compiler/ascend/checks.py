@@ -1,7 +1,5 @@
 """Judges tiles as Huawei's compiler does: an error fails on a card, a hint only costs time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Spreads a matmul's K over several cores, whose partial products a vector block then adds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The answers that an Ascend chip gives to the compiler's passes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Reads the user's tile sites, and picks a tile where none applies."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Operands broadcast as in torch and must have one dtype. Either may be a number, 
 to the tensor's dtype.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 

@@ -1,7 +1,5 @@
 """Building blocks of attention, in `pypto.experimental`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from pypto.ir.dtypes import BF16, INT32, DataType

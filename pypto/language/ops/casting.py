@@ -1,7 +1,5 @@
 """Conversion between types."""
 
-from __future__ import annotations
-
 import enum
 import math
 

@@ -1,7 +1,5 @@
 """Convolution."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
@@ -124,9 +122,14 @@ def conv(
     require_same_dtype(x, w)
 
     # Seen with overlapping strides, the padded input holds every patch without a copy.
-    padded = held.allocate("padded", (batch, channels, *map(add, image, margins)), x.dtype)
+    padded = held.allocate(
+        "padded", (batch, channels, *map(add, image, margins, strict=True)), x.dtype
+    )
     emit.store(x.value, padded, (0, 0, *pads[::2]))
-    pitches = (*map(mul, padded.strides[2:], gaps), *map(mul, padded.strides[2:], steps))
+    pitches = (
+        *map(mul, padded.strides[2:], gaps, strict=True),
+        *map(mul, padded.strides[2:], steps, strict=True),
+    )
     shape = (batch, channels, *kernel, *output)
     patches = View(padded.buffer, shape, x.dtype, (*padded.strides[:2], *pitches))
     if filters == groups == channels and math.prod(kernel) <= _MOST_TAPS:
@@ -139,6 +142,10 @@ def conv(
         if math.prod(bias.shape) != filters:
             refuse(f"bias_tensor has the shape {list(bias.shape)}, but must be [{filters}].")
         total = total + bias.to(FP32).reshape([filters]).along(1, x.rank)
-    valid = (x.valid[0], w.valid[0], *map(scalars.minimum, placements(x.valid[2:]), output))
+    valid = (
+        x.valid[0],
+        w.valid[0],
+        *map(scalars.minimum, placements(x.valid[2:]), output, strict=True),
+    )
     result = rectified(total.revalid(valid), extras)
     return convert(result, member(out_dtype, DataType, "out_dtype")).tensor()

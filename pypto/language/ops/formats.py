@@ -1,7 +1,5 @@
 """The 8-bit and 4-bit formats, which primitives only move, decoded and encoded with bit tricks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

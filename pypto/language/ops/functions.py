@@ -4,8 +4,6 @@ Each equals the torch function of its name, to within 4 units in the last place.
 computed in FP32 and rounded once.
 """
 
-from __future__ import annotations
-
 import math
 
 from pypto.ir.dtypes import FP64, INT32, INT64, UINT64

@@ -3,8 +3,6 @@
 Only valid index entries are used. One that is out of range fails the launch, unless noted.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Sequence
@@ -89,7 +87,7 @@ def take_slices(input: Tensor, axis: int, index: Term, sizes: Sequence[object]) 
     """The first `sizes` elements of each slice that `index` names."""
     source = input.settled()
     shape = to_shape(replaced(sizes, axis, *index.shape), f"{emit.operation_name()}: the result")
-    valid = map(scalars.minimum, replaced(source.valid, axis, *index.valid), shape)
+    valid = map(scalars.minimum, replaced(source.valid, axis, *index.valid), shape, strict=True)
     others = [Along(a if a < axis else a + index.rank - 1) for a in range(input.dim)]
     coordinates = replaced(others, axis, index.along(axis, len(shape)).value)
     return Term(emit.gather(input.readable(), coordinates, shape, tuple(valid)))
@@ -120,7 +118,7 @@ def scatter_(
         sizes = zip(given.shape, positions.valid, strict=False)
         if given.rank != positions.rank or any(scalars.less(*both) == 1 for both in sizes):
             refuse(f"src has the shape {list(given.shape)}, but must cover index's {index.shape}.")
-        valid = tuple(map(scalars.minimum, positions.valid, given.valid))
+        valid = tuple(map(scalars.minimum, positions.valid, given.valid, strict=True))
         updates = given.resized(positions.shape, valid)
     coordinates = _coordinates(positions.rank, axis, positions)
     emit.scatter(updates.value, input.memory().view, coordinates, _COMBINE[reduce])
@@ -168,7 +166,9 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
         slots = extended(slots, slots.shape, slots.shape, -1).reshape((*lead, 1))
         emit.scatter(rows.value, cache, [slots.value, Along(1)], strict=False)
     else:
-        rows = rows.revalid([*map(scalars.minimum, rows.valid, slots.valid), *rows.valid[2:]])
+        rows = rows.revalid(
+            [*map(scalars.minimum, rows.valid[:2], slots.valid, strict=True), *rows.valid[2:]]
+        )
         flat = held.reinterpret(cache, (cache.shape[0] * cache.shape[1], *cache.shape[2:]))
         emit.scatter(rows.value, flat, [slots.along(0, 4).value, Along(2), Along(3)], strict=False)
     return input.alias(cache)
@@ -181,7 +181,7 @@ def _slices_for(input: Tensor, axis: int, indices: list[Term], source: Tensor, w
     if any(index.shape != indices[0].shape[:1] for index in indices):
         refuse(f"each index must be 1-D and of one length, not {[list(i.shape) for i in indices]}.")
     expected = [*whole[:axis], *indices[0].shape, *whole[axis + len(indices) :]]
-    if slices.rank != len(expected) or 0 in map(scalars.equal, slices.shape, expected):
+    if slices.rank != len(expected) or 0 in map(scalars.equal, slices.shape, expected, strict=True):
         refuse(f"{what} has the shape {source.shape}, but must be {expected}.")
     count = slices.valid[axis]
     for index in indices:

@@ -3,8 +3,6 @@
 Operands broadcast as in torch and must have one dtype.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 

@@ -1,7 +1,5 @@
 """Gives `Tensor` its operators and methods."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,12 +1,10 @@
 """Turns what users pass to an operation into terms, or says what is wrong with it."""
 
-from __future__ import annotations
-
 import enum
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,8 +15,6 @@ from pypto.language.contents import Unusable
 from pypto.language.ops.terms import Term, aligned
 from pypto.language.symbolic import SymbolicScalar
 from pypto.language.tensor import Tensor, require_tensor
-
-_Member = TypeVar("_Member", bound=enum.Enum)
 
 # Sets of `DataType.kind`.
 FLOAT, INTEGER, NUMERIC, BITS, PLAIN, ANY = "f", "i", "fi", "ib", "fib", "fibo"
@@ -104,7 +100,7 @@ def axis_of(dim: object, rank: int, what: str = "dim") -> int:
     return axis % rank
 
 
-def member(item: object, family: type[_Member], what: str) -> _Member:
+def member[Member: enum.Enum](item: object, family: type[Member], what: str) -> Member:
     if not isinstance(item, family):
         example = f"pypto.{family.__name__}.{list(family)[1].name}"
         refuse(f"{what} must be a {family.__name__}, such as {example}, not {item!r}.")

@@ -3,8 +3,6 @@
 They accumulate in FP32, or exactly in INT32 for INT8, and convert once at the end.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Collection, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Quantisation."""
 
-from __future__ import annotations
-
 import enum
 import math
 

@@ -3,8 +3,6 @@
 The generator is Philox4x32-10, so results depend only on `key[0]` and `counter[1]`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

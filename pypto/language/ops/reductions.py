@@ -3,8 +3,6 @@
 Only valid elements take part. Reducing the only axis gives the shape `[1]`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from pypto.ir import scalars

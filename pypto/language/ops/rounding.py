@@ -1,7 +1,5 @@
 """The rounding modes of `cast`, built on primitives that only round to nearest."""
 
-from __future__ import annotations
-
 import enum
 
 from pypto.ir.dtypes import FP16, FP32, FP64, INT16, INT32, DataType

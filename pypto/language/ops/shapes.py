@@ -1,7 +1,5 @@
 """Shapes and data movement."""
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Sequence
@@ -161,7 +159,9 @@ def pad(x: Tensor, padding: Sequence[int], mode: str = "constant", value: Number
             shape, valid = (replaced(box, axis, before) for box in (padded.shape, padded.valid))
             both = joined([filled(shape, fill, x.dtype, valid), padded], axis)
             padded = both.revalid(replaced(valid, axis, before + padded.valid[axis]))
-    shape, valid = (tuple(map(add, box, afters)) for box in (padded.shape, padded.valid))
+    shape, valid = (
+        tuple(map(add, box, afters, strict=True)) for box in (padded.shape, padded.valid)
+    )
     return extended(padded, shape, valid, fill).tensor()
 
 

@@ -3,8 +3,6 @@
 Sorts are stable, NaN is the largest value, and only valid elements take part.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 

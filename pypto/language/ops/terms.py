@@ -1,7 +1,5 @@
 """`Term`: a value with Python's operators, so that a composition reads like its formula."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

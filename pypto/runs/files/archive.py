@@ -1,7 +1,5 @@
 """A versioned JSON document with a file of arrays beside it, replaced all at once or not at all."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -13,7 +11,7 @@ import uuid
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +24,6 @@ from pypto.runs.files.reading import (
     read_json,
     reading,
 )
-
-T = TypeVar("T")
 
 VERSION = 1
 UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {}
@@ -112,7 +108,7 @@ class Archive(NamedTuple):
                 if time.time() - left.stat().st_mtime > _ABANDONED_AFTER_S:
                     shutil.rmtree(left, ignore_errors=True)
 
-    def load(self, path: Path, build: Callable[[Any], T]) -> T:
+    def load[T](self, path: Path, build: Callable[[Any], T]) -> T:
         """Opens the document at `path`, and gives its content to `build`."""
         with reading(path, f"a saved {self.kind}"):
             document = read_json(path)

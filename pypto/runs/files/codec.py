@@ -4,8 +4,6 @@ Decoding builds only the records of `RECORDS`, which are plain data. Fields are 
 a record may gain a field that has a default. Any other change needs an upgrade in `archive.py`.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import math

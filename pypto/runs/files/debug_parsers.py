@@ -1,7 +1,5 @@
 """Parses each of Huawei's debug files, in either layout, into plain rows."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterator

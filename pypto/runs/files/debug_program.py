@@ -1,7 +1,5 @@
 """Huawei's `program.json`: the kernel, a root per distinct loop body and a leaf per block."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from typing import Any

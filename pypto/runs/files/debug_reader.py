@@ -1,7 +1,5 @@
 """Joins whichever of Huawei's debug files are present into a Run."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -3,8 +3,6 @@
 The files are built as text, a row per task, as a launch may have millions.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Which files a folder holds, and where a debug launch puts them."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import os

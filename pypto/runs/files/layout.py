@@ -1,7 +1,5 @@
 """The names and numbers of Huawei's debug files."""
 
-from __future__ import annotations
-
 from pypto.chips import Chip, get_chip
 
 PROGRAM = "program.json"

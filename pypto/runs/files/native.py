@@ -1,7 +1,5 @@
 """What a saved Run holds."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What every reader shares: the size limit, and errors that name the file."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterator

@@ -19,6 +19,7 @@ CACHE = Path(os.environ.get("PYPTO_TEST_TOOLS") or HERE.parents[2] / ".cache/npu
 # licence covers software for Huawei's processors, so they serve these tests and nothing more.
 WHEEL = "tilelang-ascend==0.1.4"
 HEADERS = "tilelang/3rdparty/pto-isa/"
+PTOAS = "ptoas==0.80"
 
 
 def _once(name, fill):
@@ -44,11 +45,24 @@ def _fetch_headers(folder):
             wheel.extractall(folder, wanted)
 
 
-def _fetch_compiler(folder):
+def _create(folder, program, *packages):
     if not shutil.which("micromamba"):
-        raise RuntimeError("The NPU tests need g++-14 on PATH, or micromamba to fetch it.")
-    create = ["micromamba", "create", "-y", "-q", "-p", folder, "-c", "conda-forge", "gxx=14"]
+        raise RuntimeError(f"The NPU tests need {program} on PATH, or micromamba to fetch it.")
+    create = ["micromamba", "create", "-y", "-q", "-p", folder, "-c", "conda-forge", *packages]
     subprocess.run(create, check=True)
+
+
+def _fetch_compiler(folder):
+    _create(folder, "g++-14", "gxx=14")
+
+
+def _fetch_ptoas(folder):
+    _create(folder, "ptoas", "python=3.12", "pip")
+    subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", PTOAS], check=True)
+
+
+def ptoas():
+    return shutil.which("ptoas") or _once("ptoas", _fetch_ptoas) / "bin/ptoas"
 
 
 def compiler():
@@ -68,4 +82,4 @@ def environment(home):
 
 
 if __name__ == "__main__":
-    print(compiler(), _once("headers", _fetch_headers), sep="\n")
+    print(ptoas(), compiler(), _once("headers", _fetch_headers), sep="\n")

@@ -3,8 +3,6 @@
 No operand can trap or give poison, so the lanes past a tail may hold anything.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from dataclasses import dataclass

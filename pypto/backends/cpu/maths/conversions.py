@@ -1,7 +1,5 @@
 """Casts and rounding. FP16 and BF16 travel as their bits, in `i16`."""
 
-from __future__ import annotations
-
 from pypto.backends.cpu.maths.vectors import Vector, fma, per_register, rarely, select
 from pypto.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT64, DataType
 

@@ -1,7 +1,5 @@
 """Integer functions that are defined for every operand, where LLVM's own would trap or poison."""
 
-from __future__ import annotations
-
 from pypto.backends.cpu.maths.conversions import to_integral
 from pypto.backends.cpu.maths.vectors import Vector, repeat, select
 

@@ -1,7 +1,5 @@
 """FP32 functions within 4 ulp over the whole range, with or without a fused multiply-add."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

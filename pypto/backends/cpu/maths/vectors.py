@@ -1,7 +1,5 @@
 """Vector arithmetic written as Python expressions and recorded as the text of an LLVM function."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

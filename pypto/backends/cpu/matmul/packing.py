@@ -4,8 +4,6 @@ Every packer takes `(count, depth, source, stride, target)`: `count` rows of A o
 each `depth` elements long. What a word or a panel has beyond those is zero.
 """
 
-from __future__ import annotations
-
 from pypto.backends.cpu.maths.vectors import Vector, select
 from pypto.backends.cpu.matmul.words import SIGN_BITS, Words
 from pypto.backends.cpu.routines import Function, Pointer, divide_up, smaller, transpose

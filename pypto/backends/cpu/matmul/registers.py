@@ -1,7 +1,5 @@
 """The innermost loops, which keep a small tile of the product in registers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from pypto.backends.cpu.maths.conversions import narrow

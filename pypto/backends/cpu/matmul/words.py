@@ -1,7 +1,5 @@
 """How a processor multiplies a dtype: in 32-bit words that each hold a few neighbours along K."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 
