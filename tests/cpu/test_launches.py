@@ -135,6 +135,19 @@ def test_measured_spans_cover_every_task_once(threads):
     assert 0 <= timeline.start.min() < timeline.end.max() <= timeline.latency_us
 
 
+def test_a_long_block_has_its_own_spans_after_many_short_tasks():
+    b = Builder()
+    small, large = b.buffer(torch.rand(1, 8)), b.buffer(torch.rand(512, 512))
+    with b.loop(0, 5000):
+        b.store(b.apply("neg", b.load(small)), small)
+    b.store(b.apply("tanh", b.load(large)), large)
+    executable = cpu.build(b.program())
+    topology = build_topology(executable.plan, b.arguments())
+    timeline = executable.measure(b.arguments()).timeline(topology)
+    assert len(timeline.count) < len(topology) and len(set(topology.block)) == 2
+    assert (timeline.block[timeline.span_of_task(len(topology))] == topology.block).all()
+
+
 def test_a_measurement_can_be_watched_from_another_thread():
     executable = cpu.build(counter().program())
     assert executable.in_flight() is None

@@ -229,9 +229,12 @@ def _streaming(words: Words, rows: int, vectors: int, a_transposed: bool) -> Rou
     f = _Product(words, a_transposed, False)
     kernel = registers.streaming(words, rows, vectors, LONG_PITCH)
     # Processors with narrower vectors follow fewer, which shows when they only wait for memory.
-    streams = STREAMS // 2 if rows == 1 and words.lanes < 16 else STREAMS
+    streams = f.index(STREAMS // 2 if rows == 1 and words.lanes < 16 else STREAMS)
+    pitch = f.ldb * words.dtype.bytes
+    if rows == 1:  # Rows that lie whole pages apart compete for one set of the cache.
+        streams = select((pitch & PAGE_BYTES - 1).equals(0), STREAMS // 2, streams)
     # Short rows are one stream, however many of them there are.
-    step = select(f.ldb * words.dtype.bytes <= 1024, f.index(4 * STREAMS), streams)
+    step = select(pitch <= 1024, f.index(4 * STREAMS), streams)
     with (
         _long_rows(f) as (m0, k0, count, depth),
         f.loop(depth, step) as k,
