@@ -1,6 +1,7 @@
 """One kernel against its rivals: timed in turns, on the same threads and data."""
 
 import math
+import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from benchmarks import limits
 
 Action = Callable[[], object]
 COMPILED = "torch.compile"
-ROUNDS = 7
+ROUNDS = 15
 BATCH_SECONDS = 0.004
 
 
@@ -74,16 +75,18 @@ def seconds_for(action: Action, calls: int = 1) -> float:
 
 
 def best_times(actions: Mapping[str, Action]) -> dict[str, float]:
-    """Each action's time per call in its best batch. An untimed call warms the caches for each."""
+    """Each action's time per call in its best batch."""
     for action in actions.values():
         action()
     best = {name: seconds_for(action) for name, action in actions.items()}
+    shuffler = random.Random(0)
     for _ in range(ROUNDS):
-        for name, action in actions.items():
+        # The last-level cache takes many passes to forget whoever came before.
+        for name, action in shuffler.sample(list(actions.items()), len(actions)):
             if best[name] > 0.1 and best[name] > 3 * sorted(best.values())[1]:
                 continue  # Slow and far behind: more rounds would only cost time.
-            action()
             calls = math.ceil(BATCH_SECONDS / best[name])
+            seconds_for(action, calls)
             best[name] = min(best[name], seconds_for(action, calls))
     return best
 
