@@ -1,6 +1,7 @@
 """Native code gives the interpreter's values, for every primitive, type and instruction set."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -200,3 +201,14 @@ def test_empty_tensors_are_never_touched():
     out = torch.ones(1, 8)
     cpu.build(b.program()).launch(Arguments((torch.zeros(0, 8), out)))
     assert not out.any()
+
+
+def test_equal_terms_are_computed_once_but_zeros_keep_their_signs():
+    b = Builder()
+    view = b.buffer(torch.rand(4, 16) + 1)
+    roots = [b.apply("sqrt", b.load(view)) for _ in range(2)]
+    pairs = zip(roots, (0.0, -0.0), strict=True)
+    b.output(b.apply("sub", *(b.apply("copysign", x, b.fill(zero, x)) for x, zero in pairs)))
+    b.check(rtol=1e-6)
+    text = KernelWriter(cpu.build(b.program()).plan.program, machine.MACHINES["avx512"]).text
+    assert len(re.findall(r"call <\d+ x float> @sqrt", text)) == 1

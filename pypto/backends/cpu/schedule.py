@@ -43,7 +43,7 @@ from pypto.ir.sizes import round_up
 from pypto.ir.values import Buffer, Region, Scalars, Shape, Value, View, row_major
 
 RECOMPUTED_INSTRUCTIONS = 2
-SHIFTED_INSTRUCTIONS = 6
+SHIFTED_INSTRUCTIONS = 10
 """A window of an expression this cheap is computed from windows of its operands."""
 LARGEST_KEPT_BYTES = 1 << 20
 """A larger value would not stay in cache, so it is computed again instead."""
@@ -75,6 +75,7 @@ class Schedule:
         """The first nest that has all of an expression in registers."""
         self._costs: dict[Value, int] = {}
         self._sorted: dict[object, tuple[Array, Array, int]] = {}
+        self._padded: dict[object, tuple[Array, int]] = {}
         self._done: set[Op] = set()
         self._late = hazards(ops)
         for op in ops:
@@ -192,14 +193,18 @@ class Schedule:
         pairs = zip(extent, value.valid, strict=True)
         covered = scalars.all_of(1 - scalars.less(have, need) for have, need in pairs)
         if covered != 1:
-            padded = self.allocate(value.shape, value.dtype)
             extent = tuple(map(scalars.minimum, extent, value.valid, strict=True))
-            pad = Pad(padded, source, value.valid, extent, covered)
-            if ready < 0:  # Out of the way, so that it keeps no two nests apart.
-                self._first_steps.append(pad)
-            else:
-                ready = len(self.steps)
-                self.steps.append(pad)
+            key = source, value.shape, value.valid, extent
+            if key not in self._padded:
+                padded = self.allocate(value.shape, value.dtype)
+                pad = Pad(padded, source, value.valid, extent, covered)
+                if ready < 0:  # Out of the way, so that it keeps no two nests apart.
+                    self._first_steps.append(pad)
+                else:
+                    ready = len(self.steps)
+                    self.steps.append(pad)
+                self._padded[key] = padded, ready
+            padded, ready = self._padded[key]
             choices = zip(source.strides, padded.strides, strict=True)
             strides = tuple(scalars.select(covered, *pair) for pair in choices)
             address = scalars.select(covered, source.address, padded.address)

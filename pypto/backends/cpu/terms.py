@@ -131,6 +131,7 @@ class Nest:
     """Each after its operands."""
     sinks: list[Write | Fold | Put] = field(default_factory=list)
     known: dict[tuple[Value, Axes], Term] = field(default_factory=dict)
+    numbered: dict[object, Term] = field(default_factory=dict)
     origin: dict[int, Scalar] = field(default_factory=dict)
     """Where the box starts, on the axes where that is not 0."""
     prefetches: list[tuple[Array, Scalar]] = field(default_factory=list)
@@ -146,8 +147,13 @@ class Nest:
         return len(self.terms) + sum(effort.instructions(term.fn) for term in computes)
 
     def add(self, term: Term) -> Term:
-        self.terms.append(term)
-        return term
+        """The term, or an equal one that the nest already has."""
+        # As numbers, 0.0 and -0.0 are equal.
+        parts = (repr(x) if isinstance(x, float) else x for x in vars(term).values())
+        found = self.numbered.setdefault((type(term), *parts), term)
+        if found is term:
+            self.terms.append(term)
+        return found
 
     def compute(self, fn: str, dtype: DataType, *operands: Term) -> Term:
         if fn == "saturate" and dtype.bytes == 1 and (whole := _integer_behind(operands[0])):
