@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ class Contest:
         actions["ours"] = self.ours
         if self.traffic:
             actions["copy"] = limits.copier(self.traffic)
-        times = best_times(actions)
+        times = typical_times(actions)
         floors = {
             "copy": times.get("copy", 0.0),
             "FMA": sum(n / limits.peak_products(dtype) for dtype, n in self.products.items()),
@@ -74,21 +75,28 @@ def seconds_for(action: Action, calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def best_times(actions: Mapping[str, Action]) -> dict[str, float]:
-    """Each action's time per call in its best batch."""
+def typical_times(actions: Mapping[str, Action]) -> dict[str, float]:
+    """The median time of a call of "ours", and of each other action by its median ratio to that.
+
+    A shared machine changes speed within a second, so only times of one round compare.
+    """
     for action in actions.values():
         action()
-    best = {name: seconds_for(action) for name, action in actions.items()}
-    shuffler = random.Random(0)
+    first = {name: seconds_for(action) for name, action in actions.items()}
+    fastest_other = min(first[name] for name in actions if name not in ("ours", "copy"))
+    # More rounds of what is slow and far behind would only cost time.
+    timed = [name for name in actions if name == "ours" or first[name] < 0.1 + 3 * fastest_other]
+    shuffler, rounds = random.Random(0), []
     for _ in range(ROUNDS):
+        times = dict(first)
         # The last-level cache takes many passes to forget whoever came before.
-        for name, action in shuffler.sample(list(actions.items()), len(actions)):
-            if best[name] > 0.1 and best[name] > 3 * sorted(best.values())[1]:
-                continue  # Slow and far behind: more rounds would only cost time.
-            calls = math.ceil(BATCH_SECONDS / best[name])
-            seconds_for(action, calls)
-            best[name] = min(best[name], seconds_for(action, calls))
-    return best
+        for name in shuffler.sample(timed, len(timed)):
+            calls = math.ceil(BATCH_SECONDS / (rounds[-1] if rounds else first)[name])
+            seconds_for(actions[name], calls)
+            times[name] = seconds_for(actions[name], calls)
+        rounds.append(times)
+    ours = median(times["ours"] for times in rounds)
+    return {name: ours * median(times[name] / times["ours"] for times in rounds) for name in first}
 
 
 def torch_rivals(function: Callable[..., Any], *inputs: Any) -> dict[str, Action]:
