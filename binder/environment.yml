@@ -2,6 +2,6 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.14
   - pip
-  - pytorch-cpu=2.13.0
+  - pytorch-cpu>=2.10
