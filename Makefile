@@ -5,8 +5,8 @@ READY := $(VENV)/.ready
 
 .PHONY: lab test test-full test-slow lint bench
 
-$(READY): requirements.txt pyproject.toml .python-version
-	$(PYTHON) -m venv --clear $(VENV)
+$(READY): requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -r requirements.txt -e .
 	touch $@
 
