@@ -6,21 +6,32 @@ import functools
 import inspect
 import operator
 import os
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
 from pypto.frontend.conditions import Condition
-from pypto.language.callers import fields_of, global_names, is_users, is_users_class, nested_code
+from pypto.language.callers import (
+    FROZEN_MAPPINGS,
+    RECORDS,
+    fields_of,
+    global_names,
+    is_users,
+    is_users_class,
+    nested_code,
+)
 from pypto.language.symbolic import SymbolicScalar
 
 _MISSING = object()
 _MAX_COMPARED = 4096  # A larger tensor is followed by its version counter, not its contents.
 _MAX_DEPTH = 12  # Deeper than this, an object probably contains itself.
 _PLAIN = frozenset((int, bool, str, bytes, type(None)))
+_MAPPINGS = dict, *FROZEN_MAPPINGS
+_COLLECTIONS = list, tuple, set, frozenset, deque
 
 
 class _Identity:
@@ -59,9 +70,9 @@ def _freezer(kind: Any) -> Callable[[Any, int], Any]:
         return lambda item, _: (kind, item.scalar)
     if issubclass(kind, np.ndarray | torch.Tensor):
         return lambda item, _: _contents(item)
-    if issubclass(kind, list | tuple | set | frozenset):
+    if issubclass(kind, _COLLECTIONS):
         return lambda item, depth: (kind, freeze(item, depth))
-    if issubclass(kind, dict):
+    if issubclass(kind, _MAPPINGS):
         return lambda item, depth: (kind, freeze((*item, *item.values()), depth))
 
     def freeze_fields(item: object, depth: int) -> Any:
@@ -149,14 +160,14 @@ class Guards:
 
     def _watch_code_in(self, constant: object, depth: int = 0) -> None:
         """A constant's data is in the cache key already; only the code that it brings is not."""
-        fields = constant if isinstance(constant, dict) else fields_of(constant)
-        parts = fields.values() if fields is not None else constant
+        fields = constant if isinstance(constant, _MAPPINGS) else fields_of(constant)
+        parts: Any = fields.values() if fields is not None else constant
         self._watch(type(constant))
-        if fields is None and not isinstance(constant, list | tuple):
+        if fields is None and not isinstance(constant, _COLLECTIONS):
             if not isinstance(constant, np.ndarray | torch.Tensor):
                 self._watch(constant)
         elif depth < _MAX_DEPTH:
-            for part in parts:  # type: ignore[attr-defined]
+            for part in parts:
                 self._watch_code_in(part, depth + 1)
 
     def _watch_used_attributes(self) -> None:
@@ -192,12 +203,12 @@ class Guards:
         elif isinstance(item, np.ndarray | torch.Tensor):
             contents = _contents(item)
             self._require("{}({}) == {}", _contents, item, contents)
-        elif isinstance(item, list | tuple | dict | set):
+        elif isinstance(item, _COLLECTIONS + _MAPPINGS):
             self._watch_container(item)
         elif (fields := fields_of(item)) is not None:
             self._watch(type(item))
             own = getattr(item, "__dict__", {})
-            if dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace):
+            if dataclasses.is_dataclass(item) or isinstance(item, RECORDS):
                 self._require("len({}) == {}", own, len(own))
                 for name in own:
                     self._bind(own, name)
@@ -243,12 +254,12 @@ class Guards:
         def parts() -> list[Any]:
             return (
                 [*container, *container.values()]
-                if isinstance(container, dict)
+                if isinstance(container, _MAPPINGS)
                 else list(container)
             )
 
         before = parts()
-        if not isinstance(container, tuple):
+        if not isinstance(container, tuple | frozenset):
             self._require(
                 "{}()",
                 lambda: (

@@ -3,7 +3,7 @@
 import inspect
 from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAliasType
 
 import torch
 
@@ -19,17 +19,19 @@ from pypto.language.tensor import Declaration, Tensor
 
 
 def _evaluated(annotation: Any, namespace: dict[str, Any], names: Mapping[str, Any]) -> Any:
-    """An annotation is text if it is quoted, or names something undefined."""
+    """The annotation's value, or the error if it names something undefined."""
+    if isinstance(annotation, TypeAliasType):
+        return annotation.__value__
     if isinstance(annotation, ForwardRef):
         annotation = annotation.__forward_arg__
     if not isinstance(annotation, str):
         return annotation
     try:
         return eval(annotation, namespace, names)
-    except Exception:
-        if "ensor" in annotation:
+    except Exception as error:
+        if "Tensor(" in annotation:
             raise
-        return annotation  # A constant's, such as a name that only type checkers import.
+        return error  # It may be a constant's, such as a name that only type checkers import.
 
 
 class Signature:
@@ -46,7 +48,7 @@ class Signature:
             if annotation is Tensor:
                 annotation = Tensor()
             if not isinstance(annotation, Tensor):
-                constants.append(parameter)
+                constants.append(parameter.replace(annotation=annotation))
             elif parameter.kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
                 fail(
                     f"In `{self.kernel}`, the tensor parameter `{name}` must be one positional "
@@ -54,6 +56,7 @@ class Signature:
                     ParserError,
                 )
             elif constants:
+                self._require_annotation(constants[-1])
                 fail(
                     f"In `{self.kernel}`, the tensor parameter `{name}` comes after the non-tensor "
                     f"`{constants[-1].name}`. Put the tensors first.",
@@ -65,6 +68,14 @@ class Signature:
                 )
         self.names = tuple(self.tensors)
         self.constants = inspect.Signature(constants)
+
+    def _require_annotation(self, parameter: inspect.Parameter) -> None:
+        if isinstance(parameter.annotation, Exception):
+            fail(
+                f"In `{self.kernel}`, the annotation of `{parameter.name}` has no value: "
+                f"{parameter.annotation}. Define it before the kernel.",
+                ParserError,
+            )
 
     def split(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -88,6 +99,7 @@ class Signature:
         bound.apply_defaults()
         for name, item in bound.arguments.items():
             if isinstance(item, torch.Tensor):
+                self._require_annotation(self.constants.parameters[name])
                 fail(
                     f"`{self.kernel}` got a tensor for `{name}`, which has no tensor annotation. "
                     f"Write `{name}: pypto.Tensor()`, before the non-tensor parameters."

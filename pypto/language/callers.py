@@ -1,16 +1,22 @@
 """Tells the user's code from ours and from libraries', and finds the line that is running."""
 
+import builtins
 import dis
 import functools
 import sys
 import sysconfig
+from collections import ChainMap, UserDict, UserList
 from collections.abc import Iterator, Mapping
-from types import CodeType, FrameType, SimpleNamespace
+from types import CodeType, FrameType, MappingProxyType, SimpleNamespace
 from typing import Any
 
 from pypto.ir.source import NOWHERE, Source
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+RECORDS = SimpleNamespace, ChainMap, UserDict, UserList
+"""Library classes whose attributes are the user's data."""
+FROZEN_MAPPINGS = MappingProxyType, getattr(builtins, "frozendict", MappingProxyType)  # Since 3.15.
 
 
 def is_ours(namespace: Mapping[str, Any]) -> bool:
@@ -36,7 +42,7 @@ def is_users_class(kind: type) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _slots(kind: Any) -> tuple[str, ...] | None:
-    if issubclass(kind, type) or not (kind is SimpleNamespace or is_users_class(kind)):
+    if issubclass(kind, type) or not (kind in RECORDS or is_users_class(kind)):
         return None
     return tuple(name for base in kind.__mro__ for name in getattr(base, "__slots__", ()))
 

@@ -177,7 +177,7 @@ def _is_in_comprehension(frame: FrameType) -> bool:
         previous in ("LOAD_FAST_AND_CLEAR", "MAKE_CELL") and name == "SWAP"
         for (previous, _), (name, _) in itertools.pairwise(steps)
     )
-    adding = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+    adding = ("LIST_APPEND", "SET_ADD", "MAP_ADD", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE")
     return begun > sum(name in adding and depth > 1 for name, depth in steps)
 
 

@@ -13,7 +13,13 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from pypto.language.builder import current, fail
-from pypto.language.callers import fields_of, global_names, is_users, is_users_class
+from pypto.language.callers import (
+    FROZEN_MAPPINGS,
+    fields_of,
+    global_names,
+    is_users,
+    is_users_class,
+)
 from pypto.language.contents import Unusable
 from pypto.language.tensor import Tensor, serials
 
@@ -56,7 +62,7 @@ class Place:
             owner.f_locals[key] = item
         elif isinstance(owner, CellType):
             owner.cell_contents = item
-        elif not isinstance(owner, list | dict):
+        elif not isinstance(owner, list | deque | dict):
             plain: Any = type if isinstance(owner, type) else object
             if item is not UNBOUND:
                 plain.__setattr__(owner, key, item)
@@ -69,7 +75,7 @@ class Place:
 
 
 def _get(owner: Any, key: Any) -> Any:
-    if isinstance(owner, list):
+    if isinstance(owner, list | deque):
         return owner[key] if key < len(owner) else UNBOUND
     if isinstance(owner, CellType):
         try:
@@ -80,7 +86,7 @@ def _get(owner: Any, key: Any) -> Any:
 
 
 def _entries(owner: Any) -> Any:
-    if isinstance(owner, list):
+    if isinstance(owner, list | deque):
         return dict(enumerate(owner))
     if isinstance(owner, FrameType):
         # Names that start with @ are the rewriter's own, or pytest's.
@@ -129,8 +135,10 @@ class Snapshot:
         parts: Iterable[Any] = ()
         if isinstance(item, FrameType) and item.f_locals is item.f_globals:
             self._reach_globals(item.f_code, item.f_globals)
-        elif isinstance(item, tuple):
+        elif isinstance(item, tuple | set | frozenset):
             parts = item
+        elif isinstance(item, FROZEN_MAPPINGS):
+            parts = item.values()
         elif isinstance(item, MethodType):
             parts = item.__self__, item.__func__
         elif isinstance(item, partial):
@@ -182,7 +190,8 @@ class Snapshot:
         found = {place: old for place, old in self.singles.items() if place.get() is not old}
         for owner, before in self.containers.values():
             now = _entries(owner)
-            keys = now.keys() & before.keys() if isinstance(owner, list) else {**before, **now}
+            is_sequence = isinstance(owner, list | deque)
+            keys = now.keys() & before.keys() if is_sequence else {**before, **now}
             for key in keys:
                 old = before[key] if key in before else _inherited(owner, key)
                 if old is not now.get(key, UNBOUND):
@@ -198,7 +207,7 @@ class Snapshot:
                     "Keep them in a tensor and index that, or use Python's range."
                 )
         for owner, before in self.containers.values():
-            if isinstance(owner, list) and _has_tensor(owner[len(before) :]):
+            if isinstance(owner, list | deque) and _has_tensor([*owner][len(before) :]):
                 fail(
                     "A Python list cannot collect tensors in a run-time loop or branch. "
                     "Assemble them into a tensor, or use Python's range."

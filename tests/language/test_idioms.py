@@ -1,7 +1,12 @@
 """The ways in which authors of large kernels keep state, and the Python they write around it."""
 
+import builtins
 import copy
 import dataclasses
+import runpy
+import sys
+from collections import ChainMap, UserDict, UserList, deque
+from types import MappingProxyType
 
 import pytest
 import torch
@@ -92,6 +97,62 @@ def test_a_loop_may_follow_a_comprehension_and_come_through_yield_from(run):
     assert out.tolist() == [8, 9, 10]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="the syntax is new in Python 3.15")
+def test_a_loop_may_follow_an_unpacking_comprehension(run, tmp_path):
+    (path := tmp_path / "unpacking.py").write_text(
+        "import pypto\n"
+        "@pypto.jit\n"
+        "def number(out: pypto.Tensor()):\n"
+        "    parts = [{1: 0}, {2: 0}]\n"
+        "    keys = [*p for p in parts], {*p for p in parts}, {**p for p in parts}\n"
+        "    for i in pypto.loop(3):\n"
+        "        out[i] = i + sum(map(sum, keys))\n"
+    )
+    run(runpy.run_path(path)["number"], out := torch.zeros(3).int())
+    assert out.tolist() == [9, 10, 11]
+
+
+HOLDERS = {
+    "deque": lambda item: deque([item]),
+    "UserList": lambda item: UserList([item]),
+    "UserDict": lambda item: UserDict({0: item}),
+    "ChainMap": lambda item: ChainMap({0: item}),
+}
+FROZEN_HOLDERS = {"proxy": lambda item: MappingProxyType({0: item})}
+if hasattr(builtins, "frozendict"):
+    FROZEN_HOLDERS["frozendict"] = lambda item: builtins.frozendict({0: item})
+
+
+@pytest.mark.parametrize("kind", HOLDERS | FROZEN_HOLDERS)
+def test_the_standard_containers_carry(run, kind):
+    hold, is_frozen = (HOLDERS | FROZEN_HOLDERS)[kind], kind in FROZEN_HOLDERS
+
+    @pypto.jit
+    def triple(x: ANY, out: ANY):
+        outer = hold([x * 0]) if is_frozen else [hold(x * 0)]
+        for _ in pypto.loop(3):
+            outer[0][0] = outer[0][0] + x
+        out[:] = outer[0][0]
+
+    run(triple, torch.ones(2, 8), out := torch.zeros(2, 8))
+    assert (out == 3).all()
+
+
+@pytest.mark.parametrize("kind", HOLDERS | FROZEN_HOLDERS)
+def test_a_change_inside_a_standard_container_is_traced_again(kind):
+    factors, terms = [2], [0]
+    reached, given = map((HOLDERS | FROZEN_HOLDERS)[kind], (factors, terms))
+
+    @pypto.jit
+    def affine(x: ANY, out: ANY, given):
+        out[:] = x * reached[0][0] + given[0][0]
+
+    x, out = torch.ones(2, 8), torch.zeros(2, 8)
+    for factors[0], terms[0] in (2, 0), (2, 0), (3, 0), (3, 5):
+        affine(x, out, given)
+        assert (out == factors[0] + terms[0]).all()
+
+
 def test_class_attributes_and_their_defaults_carry(run):
     class Tally:
         own = shared = chosen = 1
@@ -168,6 +229,30 @@ def test_an_undefined_name_in_a_tensor_annotation_is_an_error_at_once():
         @pypto.jit
         def clear(x: pypto.Tensor([2, WIDTH], pypto.DT_FP32)):  # noqa: F821
             pass
+
+
+def test_an_undefined_alias_is_named_once_it_must_be_a_tensor():
+    @pypto.jit
+    def alone(x: Rowz):  # noqa: F821
+        pass
+
+    def before_a_tensor(x: Rowz, out: ANY):  # noqa: F821
+        pass
+
+    for mistake in lambda: alone(torch.ones(2)), lambda: pypto.jit(before_a_tensor):
+        with pytest.raises(ParserError, match=r"annotation of `x`.*'Rowz' is not defined"):
+            mistake()
+
+
+def test_an_annotation_may_be_a_type_alias(run):
+    type Pair = pypto.Tensor([2], pypto.DT_FP32)
+
+    @pypto.jit
+    def scale(x: Pair, factor: TensorFactor = 2.0):  # noqa: F821
+        x[:] = x * factor
+
+    run(scale, x := torch.ones(2))
+    assert (x == 2).all()
 
 
 def test_annotations_are_read_where_the_kernel_is_defined(run):

@@ -22,7 +22,7 @@ _ARCHS = (
 
 def torch_npu() -> Any:
     """The real module, never the virtual device's."""
-    advice = "Install the torch_npu release that matches your torch and CANN."
+    advice = "Install the torch_npu release for your CANN, on a torch and Python that it supports."
     if virtual_npu.is_installed():
         raise Missing(f"torch_npu is not installed. {advice}")
     try:
