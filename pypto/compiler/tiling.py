@@ -7,6 +7,7 @@ from pypto.compiler.space import Space, conflict, find_space
 from pypto.compiler.target import Target
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
+from pypto.ir.dtypes import exact_key
 from pypto.ir.program import (
     Block,
     Body,
@@ -65,12 +66,8 @@ class _Tiler:
         for op in block.ops:
             value, operands = op.value, tuple(tiled[x] for x in op.operands)
             cuts, primitive = self.space.axes[value], self.primitive(op)
-            # Equal ops, such as each user's copy of a load, are done once. `repr` keeps -0.0 apart.
-            same = (
-                repr(primitive)
-                if isinstance(primitive, prim.Fill) and isinstance(primitive.value, float)
-                else primitive
-            )
+            # Equal ops, such as each user's copy of a load, are done once.
+            same = exact_key(primitive.value) if isinstance(primitive, prim.Fill) else primitive
             key = (same, operands, value.shape, value.dtype, value.valid, cuts) if op.result else op
             if key not in ops:
                 shape = self.space.tile_shape(value, self.sizes)

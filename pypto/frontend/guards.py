@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from pypto.frontend.conditions import Condition
+from pypto.ir.dtypes import exact_key
 from pypto.language.callers import (
     FROZEN_MAPPINGS,
     RECORDS,
@@ -63,7 +64,7 @@ def _freezer(kind: Any) -> Callable[[Any, int], Any]:
     if kind in _PLAIN or issubclass(kind, enum.Enum | int | str):
         return lambda item, _: (kind, item)
     if issubclass(kind, float):
-        return lambda item, _: (kind, item.hex())
+        return lambda item, _: (kind, exact_key(item))
     if issubclass(kind, complex | np.generic | range | torch.dtype):
         return lambda item, _: (kind, repr(item))
     if issubclass(kind, SymbolicScalar):

@@ -1,6 +1,7 @@
 """Element types."""
 
 import enum
+import struct
 
 import torch
 
@@ -124,3 +125,8 @@ _TO_TORCH = {
     DataType.DT_FP4_E2M1X2: torch.float4_e2m1fn_x2,
 }
 FROM_TORCH = {held: dtype for dtype, held in _TO_TORCH.items()}
+
+
+def exact_key(item: object) -> object:
+    """A float's bits, or any other item itself. As numbers, 0.0 equals -0.0 and NaN nothing."""
+    return struct.pack("d", item) if isinstance(item, float) else item

@@ -203,12 +203,13 @@ def test_empty_tensors_are_never_touched():
     assert not out.any()
 
 
-def test_equal_terms_are_computed_once_but_zeros_keep_their_signs():
+@pytest.mark.parametrize("number", [0.0, math.nan])
+def test_equal_terms_are_computed_once_but_constants_keep_their_signs(number):
     b = Builder()
     view = b.buffer(torch.rand(4, 16) + 1)
     roots = [b.apply("sqrt", b.load(view)) for _ in range(2)]
-    pairs = zip(roots, (0.0, -0.0), strict=True)
-    b.output(b.apply("sub", *(b.apply("copysign", x, b.fill(zero, x)) for x, zero in pairs)))
+    pairs = zip(roots, (number, -number), strict=True)
+    b.output(b.apply("sub", *(b.apply("copysign", x, b.fill(sign, x)) for x, sign in pairs)))
     b.check(rtol=1e-6)
     text = KernelWriter(cpu.build(b.program()).plan.program, machine.MACHINES["avx512"]).text
     assert len(re.findall(r"call <\d+ x float> @sqrt", text)) == 1

@@ -11,7 +11,7 @@ from pypto.backends.cpu.context import LINE
 from pypto.backends.cpu.machine import Machine
 from pypto.backends.cpu.text import Function, Module, hidden
 from pypto.ir import reference, scalars
-from pypto.ir.dtypes import BOOL, INT32, INT64, UINT8, DataType
+from pypto.ir.dtypes import BOOL, INT32, INT64, UINT8, DataType, exact_key
 from pypto.ir.scalars import Scalar
 
 LARGEST_SHUFFLED_STRIDE = 8
@@ -39,7 +39,7 @@ def next_power_of_two(number: int) -> int:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _bits(number: float, dtype: DataType, _sign: bool) -> int:
+def _bits(number: float, dtype: DataType, _key: object) -> int:
     exact = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)
     return int(reference.cast(exact, dtype).view(getattr(torch, f"int{8 * dtype.bytes}")))
 
@@ -75,7 +75,7 @@ class Vectors:
         return self.binary("and", a, b) if a and b else a or b
 
     def constant(self, number: float, dtype: DataType, width: int) -> Vector:
-        bits = _bits(number, dtype, str(number).startswith("-"))  # -0.0 == 0.0 as a key.
+        bits = _bits(number, dtype, exact_key(number))
         integer = "i1" if dtype is BOOL else f"i{8 * dtype.bytes}"
         splat = Vector(f"splat ({integer} {bits})", dtype, width)
         if maths.element_type(dtype) == integer:

@@ -95,8 +95,7 @@ class NestWriter:
         terms, axis = self.nest.terms, self._lane.axis
         if any(put.combine != "set" and not put.lookup.is_row(axis) for put in self._puts):
             return 1, 1  # Two lanes could update one element.
-        scans = any(isinstance(fold.primitive, prim.Scan) for fold in self._folds)
-        if scans and self.nest.folded == axis and self._lane.size < SHORTEST_VECTOR_SCAN:
+        if self._scans_lanes() and self._lane.size < SHORTEST_VECTOR_SCAN:
             return 1, 4
         in_rows = all(lookup.is_row(axis) for lookup in self.nest.lookups())
         light = self.nest.instructions() <= SCALAR_INSTRUCTIONS and not self._folds
@@ -153,9 +152,11 @@ class NestWriter:
 
     def _can_overlap(self) -> bool:
         """Whether the last vector should end with the row, instead of needing a slow mask."""
+        return self.nest.is_repeatable and not (self.v.machine.masked or self._scans_lanes())
+
+    def _scans_lanes(self) -> bool:
         scans = any(isinstance(fold.primitive, prim.Scan) for fold in self._folds)
-        carries = scans and self.nest.folded == self._lane.axis
-        return self.nest.is_repeatable and not (self.v.machine.masked or carries)
+        return scans and self.nest.folded == self._lane.axis
 
     def _along_lanes(self, indices: dict[int, Scalar]) -> None:
         v, axis = self.v, self._lane.axis

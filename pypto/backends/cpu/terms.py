@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pypto.backends.cpu import effort
 from pypto.ir import primitives as prim
 from pypto.ir import scalars
-from pypto.ir.dtypes import INT16, INT32, INT64, DataType
+from pypto.ir.dtypes import INT16, INT32, INT64, DataType, exact_key
 from pypto.ir.program import Op
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Scalars, Shape, Value
@@ -148,8 +148,7 @@ class Nest:
 
     def add(self, term: Term) -> Term:
         """The term, or an equal one that the nest already has."""
-        # As numbers, 0.0 and -0.0 are equal.
-        parts = (repr(x) if isinstance(x, float) else x for x in vars(term).values())
+        parts = map(exact_key, vars(term).values())
         found = self.numbered.setdefault((type(term), *parts), term)
         if found is term:
             self.terms.append(term)
