@@ -80,9 +80,7 @@ def typical_times(actions: Mapping[str, Action]) -> dict[str, float]:
 
     A shared machine changes speed within a second, so only times of one round compare.
     """
-    for action in actions.values():
-        action()
-    first = {name: seconds_for(action) for name, action in actions.items()}
+    first = {name: min(seconds_for(action) for _ in range(3)) for name, action in actions.items()}
     fastest_other = min(first[name] for name in actions if name not in ("ours", "copy"))
     # More rounds of what is slow and far behind would only cost time.
     timed = [name for name in actions if name == "ours" or first[name] < 0.1 + 3 * fastest_other]

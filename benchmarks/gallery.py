@@ -68,7 +68,9 @@ STRONGER: dict[str, Callable[..., dict[str, Action]]] = {
     "gated_delta_rule": lambda *arguments: {"eager": lambda: delta_rule(*arguments[:7])},
     "softmax": lambda x, *_: torch_rivals(lambda x: torch.softmax(x, -1), x),
     "swiglu": lambda gate, up, *_: torch_rivals(lambda g, u: F.silu(g).mul_(u), gate, up),
-    "matmul": lambda a, b, out, _: {"eager": lambda: torch.matmul(a, b, out=out)},
+    "matmul": lambda a, b, out, _: (
+        torch_rivals(torch.matmul, a, b) | {"eager": lambda: torch.matmul(a, b, out=out)}
+    ),
     "layer_norm": lambda x, gamma, beta, *_: torch_rivals(
         lambda *operands: torch.native_layer_norm(*operands), x, gamma.shape, gamma, beta, 1e-5
     ),
