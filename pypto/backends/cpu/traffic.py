@@ -13,7 +13,8 @@ from pypto.ir import scalars
 from pypto.ir.scalars import Scalar, Var
 from pypto.ir.values import Buffer, Shape
 
-STREAMED_BYTES = 24 << 20
+STREAMED_BYTES = 14 << 20
+"""With an input as large, more overflows a 32 MB cache, so whoever reads it next loses nothing."""
 CACHED_BYTES = 256 << 10
 """A smaller buffer is likely to be near already."""
 LARGEST_PREFETCH_BYTES = 128 << 10
