@@ -24,6 +24,7 @@ def refresh(arguments: argparse.Namespace) -> None:
     from jupyter_client.kernelspec import NoSuchKernel
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, DeadKernelError
+    from traitlets.config import Config
 
     for path in arguments.notebooks:
         try:
@@ -31,7 +32,11 @@ def refresh(arguments: argparse.Namespace) -> None:
         except (ValueError, nbformat.ValidationError) as error:
             sys.exit(f"{path} is not a notebook. {error}")
         client = NotebookClient(
-            notebook, store_widget_state=False, record_timing=False, coalesce_streams=True
+            notebook,
+            config=Config({"KernelManager": {"transport_encryption": "auto"}}),
+            store_widget_state=False,
+            record_timing=False,
+            coalesce_streams=True,
         )
         try:
             client.execute(cwd=str(path.parent))
