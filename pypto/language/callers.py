@@ -21,7 +21,9 @@ FROZEN_MAPPINGS = MappingProxyType, getattr(builtins, "frozendict", MappingProxy
 
 def is_ours(namespace: Mapping[str, Any]) -> bool:
     """Whether a module's globals belong to pypto or to the plumbing that it calls through."""
-    return str(namespace.get("__name__")).partition(".")[0] in ("pypto", "contextlib")
+    name = str(namespace.get("__name__"))
+    # The doctor writes kernels, as a user does.
+    return name.partition(".")[0] in ("pypto", "contextlib") and name != "pypto.doctor"
 
 
 def is_users(namespace: Mapping[str, Any]) -> bool:

@@ -168,6 +168,12 @@ def test_npuarch_starts_as_the_cards(monkeypatch, arch, default):
     assert platform.npuarch == "DAV_1001"
 
 
+def test_the_doctors_kernels_are_right_on_the_cpu():
+    for trial in doctor._trials():
+        trial.kernel(*trial.inputs, out := doctor._blank(trial))
+        torch.testing.assert_close(out, trial.expected)
+
+
 def test_doctor_on_a_bare_machine(bare, capsys):
     assert doctor.main() == 1
     report = capsys.readouterr().out
