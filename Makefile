@@ -1,12 +1,11 @@
 PYTHON ?= python3
-VENV ?= .venv
-BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+BIN := .venv/bin
+READY := .venv/.ready
 
 .PHONY: lab test test-full test-slow lint bench
 
 $(READY): requirements.txt pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -r requirements.txt -e .
 	touch $@
 

@@ -1,10 +1,9 @@
-"""The wheel, in a clean environment outside the checkout."""
+"""The wheel, on the newest Python, in a clean environment outside the checkout."""
 
 import re
 import shutil
 import subprocess
 import sys
-import venv
 
 import nbformat
 import pytest
@@ -44,12 +43,17 @@ def test_the_tour_runs_from_the_wheel_with_no_compiler(browser, tmp_path):
     build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]
     subprocess.run(build, check=True)
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
-    venv.create(tmp_path / "env", with_pip=True)
+    newest = shutil.which("python3.15") or sys.executable
+    subprocess.run([newest, "-m", "venv", tmp_path / "env"], check=True)
     python = tmp_path / "env/bin/python"
     pins = ["--constraint", ROOT / "requirements.txt"]
     try:
         install = [python, "-m", "pip", "install", "--no-compile", *pins, f"{wheel}[lab]"]
         subprocess.run(install, check=True)
         run_tour(browser, tmp_path, python)
+
+        # The tracer reads bytecode, which every Python release changes.
+        subprocess.run([python, "-m", "pip", "install", *pins, "pytest"], check=True)
+        subprocess.run([python, "-m", "pytest", "-q", "tests/language"], cwd=ROOT, check=True)
     finally:
         shutil.rmtree(tmp_path / "env")  # pytest would keep its gigabytes for three more runs.

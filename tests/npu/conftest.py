@@ -18,12 +18,17 @@ def private_state(monkeypatch, tmp_path):
         yield
 
 
+@pytest.fixture(scope="session")
+def ptoas_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "ptoas").symlink_to(toolchain.ptoas())
+    return str(folder)
+
+
 @pytest.fixture(autouse=True)
-def ptoas_on_path(request, monkeypatch, tmp_path_factory):
+def ptoas_on_path(request, monkeypatch):
     if request.node.get_closest_marker("full"):
-        folder = tmp_path_factory.mktemp("bin")
-        (folder / "ptoas").symlink_to(toolchain.ptoas())
-        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+        monkeypatch.setenv("PATH", request.getfixturevalue("ptoas_folder"), prepend=os.pathsep)
 
 
 @pytest.fixture(params=["DAV_2201", "DAV_3510"])

@@ -1,7 +1,7 @@
 """The gallery and generated programs, with their tasks run in other orders."""
 
 import pytest
-from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import HealthCheck, given, reject, seed, settings
 
 from pypto.chips import get_chip
 from pypto.compiler.ascend import AscendTarget
@@ -28,11 +28,12 @@ def test_the_gallery(example):
     assert not check(example.kernel.trace(*example.arguments())).diagnostics.errors
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.full)])
-def test_generated_programs(count):
-    @settings(
-        max_examples=count, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
-    )
+@pytest.mark.parametrize(
+    "number, count", [(0, 40), *(pytest.param(n, 125, marks=pytest.mark.full) for n in range(1, 9))]
+)
+def test_generated_programs(number, count):
+    @seed(number)
+    @settings(max_examples=count, deadline=None, suppress_health_check=list(HealthCheck))
     @given(programs())
     def run(case):
         kernel = case.kernel()
