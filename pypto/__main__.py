@@ -29,8 +29,9 @@ def main() -> None:
     # Only the first word is ours: argparse would drop a `--` meant for the program.
     script = parser.parse_args(sys.argv[1:2]).script
     if script == "doctor":
-        # As a program of its own, so that errors show its kernels' lines as they do a user's.
-        runpy.run_module("pypto.doctor", run_name="__main__")
+        from pypto import doctor
+
+        sys.exit(doctor.main())
     elif Path(script).exists():
         run_script(script, sys.argv[2:])
     else:
